@@ -1,0 +1,1 @@
+"""Acting: envs, spaces, networks, policies, unrolls and evaluation."""

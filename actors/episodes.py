@@ -1,0 +1,72 @@
+"""Playing a list of episodes to their ends, refilling each env copy as it falls free."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actors.arenas import Arena, Indices
+from actors.unrolls import require_finite
+
+# For envs without a time limit of their own.
+DEFAULT_MAX_LENGTH = 10_000
+
+
+class Player(Protocol):
+    def seat(self, copies: Indices, episodes: Indices) -> None:
+        """These copies now begin these episodes of the list."""
+
+    def act(self, copies: Indices, observations: NDArray) -> NDArray:
+        """The env's actions for the copies still playing."""
+
+
+class Played(NamedTuple):
+    """One entry per episode, in the order of the seeds, whichever ended first."""
+
+    scores: NDArray[np.float64]
+    lengths: NDArray[np.int64]
+    capped: NDArray[np.bool_]
+
+
+def play(
+    arena: Arena,
+    player: Player,
+    seeds: NDArray,
+    max_length: int,
+    on_step: Callable[[], None] = lambda: None,
+) -> Played:
+    total = len(seeds)
+    played = Played(np.zeros(total), np.zeros(total, np.int64), np.zeros(total, bool))
+    started = min(arena.size, total)
+    copies, episodes = np.arange(started), np.arange(started)
+    scores, lengths = np.zeros(started), np.zeros(started, np.int64)
+    player.seat(copies, episodes)
+    observations = arena.start(copies, seeds[episodes])
+    while len(copies):
+        if observations.dtype.kind == "f":
+            require_finite(observations, "observation", lengths)
+        observations, rewards, ended = arena.step(copies, player.act(copies, observations))
+        scores += rewards
+        lengths += 1
+        require_finite(rewards, "reward", lengths)
+        on_step()
+        (over,) = (ended | (lengths >= max_length)).nonzero()
+        if not len(over):
+            continue
+        played.scores[episodes[over]] = scores[over]
+        played.lengths[episodes[over]] = lengths[over]
+        played.capped[episodes[over]] = ~ended[over]
+        refilled, idle = over[: total - started], over[total - started :]
+        if len(refilled):
+            episodes[refilled] = started + np.arange(len(refilled))
+            started += len(refilled)
+            scores[refilled] = lengths[refilled] = 0
+            player.seat(copies[refilled], episodes[refilled])
+            observations[refilled] = arena.start(copies[refilled], seeds[episodes[refilled]])
+        if len(idle):
+            busy = np.ones(len(copies), bool)
+            busy[idle] = False
+            copies, episodes, observations = copies[busy], episodes[busy], observations[busy]
+            scores, lengths = scores[busy], lengths[busy]
+    return played

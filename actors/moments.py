@@ -1,0 +1,109 @@
+"""Running means and variances, which actors measure and the learner adds up."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+
+class Moments(NamedTuple):
+    samples: int
+    mean: NDArray[np.float64]
+    variance: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, values: NDArray) -> "Moments":
+        """The moments over the first axis, which must not be empty."""
+        mean = values.mean(axis=0, dtype=np.float64)
+        deviations = values - mean
+        squares = np.einsum("i...,i...->...", deviations, deviations)
+        return cls(len(values), np.asarray(mean), np.asarray(squares / len(values)))
+
+    def merge(self, other: "Moments") -> "Moments":
+        """The moments of both sets together (Chan et al. 1979)."""
+        samples = self.samples + other.samples
+        share, gap = other.samples / samples, other.mean - self.mean
+        variance = (1 - share) * (self.variance + share * gap**2) + share * other.variance
+        return Moments(samples, np.asarray(self.mean + share * gap), np.asarray(variance))
+
+
+class RunningMoments(nn.Module):
+    """Moments as buffers, so that they are saved with the weights."""
+
+    samples: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("samples", torch.tensor(0))
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("variance", torch.zeros(shape, dtype=torch.float64))
+
+    def _absorb(self, new: Moments) -> Moments:
+        held = Moments(
+            int(self.samples), self.mean.numpy(force=True), self.variance.numpy(force=True)
+        )
+        merged = held.merge(new)
+        self.samples.fill_(merged.samples)
+        self.mean.copy_(torch.from_numpy(merged.mean))
+        self.variance.copy_(torch.from_numpy(merged.variance))
+        return merged
+
+
+class ObservationNormalizer(RunningMoments):
+    """Centres every feature or pixel.
+
+    Each feature of a vector is divided by its own deviation. Pixels share one, because most of
+    them hardly ever change. The frames of a stack share their statistics.
+    """
+
+    centre: Tensor
+    scale: Tensor
+    CLIP = 10.0
+
+    def __init__(self, shape: tuple[int, ...], frame_stack: int, enabled: bool) -> None:
+        super().__init__((shape[0] // frame_stack, *shape[1:]))
+        self.enabled, self._is_image = enabled, len(shape) == 3
+        centre = torch.zeros(1, *shape)
+        if self._is_image:
+            centre = centre.contiguous(memory_format=torch.channels_last)
+        self.register_buffer("centre", centre)
+        self.register_buffer(
+            "scale", torch.tensor(1 / 255) if self._is_image else torch.ones(shape)
+        )
+
+    def forward(self, observations: Tensor) -> Tensor:
+        if self._is_image:
+            # Reordering bytes is cheaper than reordering floats.
+            images = observations.contiguous(memory_format=torch.channels_last).float()
+            return (images.sub_(self.centre) if self.enabled else images).mul_(self.scale)
+        if not self.enabled:
+            return observations
+        return (observations - self.centre).mul_(self.scale).clamp_(-self.CLIP, self.CLIP)
+
+    def update(self, new: Moments) -> None:
+        _, mean, variance = self._absorb(new)
+        if self._is_image:
+            deviation = np.sqrt(max(variance.mean(), 1.0))
+        else:
+            # A feature that has not varied yet keeps its units, and does not blow up when it does.
+            deviation = np.where(variance > 1e-14 * (1 + mean**2), np.sqrt(variance), 1.0)
+        self.centre.copy_(torch.from_numpy(mean))
+        self.scale.copy_(torch.as_tensor(1 / deviation))
+
+
+class RewardScale(RunningMoments):
+    """The unit in which a network holds values: the root mean square of discounted reward sums."""
+
+    unit: Tensor
+
+    def __init__(self) -> None:
+        super().__init__(())
+        self.register_buffer("unit", torch.tensor(1.0))
+
+    def update(self, new: Moments) -> None:
+        _, mean, variance = self._absorb(new)
+        self.unit.fill_(float(np.sqrt(variance + mean**2)) or 1.0)

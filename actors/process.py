@@ -1,0 +1,36 @@
+"""Process-wide settings that every role needs in order to compute at full speed."""
+
+import ctypes
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def cpu_count() -> int:
+    """The cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+@contextmanager
+def compute_threads(threads: int) -> Iterator[None]:
+    """Run torch on this many threads, without denormals, which slow convolutions fivefold."""
+    if platform.libc_ver()[0] == "glibc":
+        # By default glibc hands each freed activation back to the kernel, and every forward
+        # pass then pays for the page faults again.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+    before = torch.get_num_threads()
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+        torch.set_flush_denormal(False)

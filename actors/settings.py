@@ -1,0 +1,54 @@
+"""The settings of envs and networks, and the base of every settings class."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
+
+
+class Settings(BaseModel):
+    """Frozen and strict: an unknown key is an error, and `true` or `"3"` is no number."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, serialize_by_alias=True
+    )
+
+
+def _whole(value: Any) -> Any:
+    # YAML reads 1e6 as a float, and people write step counts that way.
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)]
+Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_whole)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Auto = Literal["auto"]
+
+
+class AtariSettings(Settings):
+    """The Atari protocol. `auto` takes what the env id is registered with."""
+
+    frame_size: Annotated[Count, Field(le=160)] = 84
+    frame_skip: Count = 4
+    frame_stack: Annotated[Count, Field(le=32)] = 4
+    sticky_actions: Share | Auto = "auto"
+    noop_max: Whole = 30
+    fire_on_reset: bool = True
+    life_loss: bool = False
+    full_action_space: bool = False
+    max_frames: Annotated[Count, Field(lt=2**31)] = 108_000
+
+
+class EnvSettings(Settings):
+    id: Annotated[str, Field(min_length=1)]
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    clip_rewards: bool | Auto = "auto"
+    atari: AtariSettings | None = None
+
+
+class NetworkSettings(Settings):
+    name: Literal["auto", "mlp", "small_cnn", "mnih2013", "nature", "impala_resnet"] = "auto"
+    hidden: Annotated[list[Annotated[Count, Field(le=16_384)]], Field(max_length=64)] | None = None
+    normalize_observations: bool = True
+    lstm: Literal[False] = False

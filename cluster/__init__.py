@@ -1,0 +1,1 @@
+"""Running an experiment: its schema, the loop, the actor pools and the run folder."""

@@ -1,0 +1,58 @@
+"""What the training loop needs of a pool of actors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from actors.seeds import stream
+from learner.protocol import Actor, ActorContext, Order, Packet, Params, Setup
+
+
+@dataclass(frozen=True)
+class Job:
+    """How to build any actor of a run."""
+
+    make_actor: Callable[[Setup[Any], ActorContext], Actor]
+    setup: Setup[Any]
+    threads: int
+    resumes: int
+
+    def build(self, slot: int, life: int, on_step: Callable[[], None]) -> Actor:
+        rng = stream(self.setup.seed, self.resumes, slot, life)
+        return self.make_actor(self.setup, ActorContext(rng, self.threads, on_step))
+
+
+def serve(actor: Actor, params: Params | None, task: Any) -> Packet:
+    if params is not None:
+        actor.set_params(params)
+    return actor.collect(task)
+
+
+class Ready(NamedTuple):
+    slot: int
+
+
+class Delivered(NamedTuple):
+    slot: int
+    packet: Packet
+
+
+class Lost(NamedTuple):
+    slot: int
+    cause: str  # Ends with a one-line summary; a traceback may come before it
+
+
+Event = Ready | Delivered | Lost
+
+
+class Pool(Protocol):
+    def start(self, slot: int, life: int) -> None:
+        """Begin building an actor in an empty slot. `Ready` or `Lost` follows."""
+
+    def send(self, slot: int, order: Order) -> None:
+        """Queue an order with a ready actor. `Delivered` or `Lost` follows."""
+
+    def poll(self, timeout_s: float) -> list[Event]:
+        """What has happened. After `Lost` the slot is empty, and its orders are void."""
+
+    def close(self) -> None: ...

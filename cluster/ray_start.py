@@ -1,0 +1,102 @@
+"""Starting a private Ray, or joining the user's cluster. Ray is imported only from here on."""
+
+import logging
+import os
+import secrets
+import site
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager
+from pathlib import Path
+
+from actors.errors import InputError
+
+# Ray keeps the first token that a process reads, so all of its private clusters share one.
+_TOKEN = secrets.token_hex(32)
+
+_ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+_PRIVATE = {
+    # Otherwise Ray swaps the loopback address for the machine's network address, on Linux too.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": None,
+    "RAY_process_group_cleanup_enabled": "true",
+    "RAY_enable_metrics_collection": "false",
+    "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(2 << 30),
+}
+
+
+def set_environment(variables: dict[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+@contextmanager
+def _environment(variables: dict[str, str | None]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    set_environment(variables)
+    try:
+        yield
+    finally:
+        set_environment(before)
+
+
+@contextmanager
+def private_ray(cpus: int) -> Iterator[None]:
+    """A Ray that listens on loopback only, demands a token and sends nothing out."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        raise InputError(
+            "This process is already connected to Ray. Set cluster.address=auto to use that "
+            "cluster, or call ray.shutdown() first."
+        )
+    with ExitStack() as stack:
+        # Not under TMPDIR: Ray's socket paths must stay short.
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory("", "troupe-", "/tmp", True)))
+        (home / "token").touch(0o600)
+        (home / "token").write_text(_TOKEN)
+        # Ray asks cloud metadata addresses where it runs, unless it finds this file in its home.
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        token = {"RAY_AUTH_TOKEN_PATH": str(home / "token")}
+        stack.enter_context(_environment({**_ALWAYS, **_PRIVATE, **token}))
+        import ray
+        from ray._private import ray_constants
+
+        # These two are read when Ray is imported, which the user's program may have done already.
+        ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+        stack.callback(ray.shutdown)
+        # Ray puts the working folder first on its workers' path, where a learner.py would hide ours.
+        with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(home):
+            ray.init(
+                address="local",
+                num_cpus=cpus,
+                num_gpus=0,
+                include_dashboard=False,
+                dashboard_host="127.0.0.1",
+                logging_level=logging.ERROR,
+                _node_ip_address="127.0.0.1",
+                _temp_dir=str(home),
+            )
+        yield
+
+
+@contextmanager
+def joined_ray(address: str) -> Iterator[None]:
+    """A connection to a cluster that is already running, and which is left running."""
+    with _environment({**_ALWAYS}), ExitStack() as stack:
+        import ray
+
+        if not ray.is_initialized():
+            try:
+                ray.init(address=address, logging_level=logging.ERROR)
+            except ConnectionError as error:
+                raise InputError(
+                    f"cluster.address: no Ray cluster answers at {address}. Start one, correct "
+                    "the address, or set cluster.address=local."
+                ) from error
+            stack.callback(ray.shutdown)
+        yield

@@ -1,0 +1,133 @@
+"""Filling in every `auto` from the env and the machine, before anything starts."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from actors.envs import find_env
+from actors.errors import InputError
+from actors.networks import make_torso
+from actors.policy import PolicySpec
+from actors.process import cpu_count
+from actors.settings import NetworkSettings
+from actors.spaces import ObservationCodec, describe_actions, describe_observations
+from cluster.schema import ActorSettings, Experiment, LearnerSettings
+from cluster.validation import Tree, validate
+from learner.protocol import Plan, Setup
+
+_MIN_COPIES_PER_ACTOR = 4
+_MACHINE_KEYS = ("actors.count", "actors.envs", "learner.device", "learner.threads")
+
+
+@dataclass(frozen=True)
+class Resolved:
+    experiment: Experiment  # With no `auto` left that the env or the machine decides
+    setup: Setup[Any]
+    machine_keys: list[str]  # Those chosen for this machine, to be chosen again on another
+
+
+def resolve(tree: Tree) -> Resolved:
+    given = validate(tree)
+    if not any(limit is not None for _, limit in given.stop):
+        raise InputError("The run would never end. Set stop.steps, stop.seconds or stop.return.")
+    if not re.fullmatch(r"local|serial|auto|[^/\s]+:\d+", given.cluster.address):
+        raise InputError(
+            f"cluster.address is {given.cluster.address!r}, but should be local, serial, auto or "
+            "host:port."
+        )
+    device = _device(given.learner.device)
+
+    source = find_env(given.env)
+    observation_space, action_space = source.spaces()
+    observations, actions = describe_observations(observation_space), describe_actions(action_space)
+    codec, is_box = ObservationCodec(observations), actions["kind"] == "box"
+    kind = type(given.algorithm)
+    if is_box and kind.head == "q":
+        raise InputError(
+            f"algorithm.name: {given.algorithm.name} needs Discrete actions, and {given.env.id} "
+            f"acts in {action_space}. Use ppo, impala or a3c."
+        )
+    defaults = (kind.box_defaults if is_box else {}) | (
+        kind.image_defaults if codec.is_image else {}
+    )
+    algorithm = validate(tree, defaults).algorithm
+    network = _network(given.network, codec)
+    spec = PolicySpec(
+        observations=observations,
+        actions=actions,
+        frame_stack=source.frame_stack,
+        network=network.name,
+        hidden=network.hidden or [],
+        normalize_observations=network.normalize_observations,
+        head=kind.head,
+    )
+    heavy = codec.is_image or max(spec.hidden, default=0) >= 256
+    actors, learner = _machine(given, algorithm.plan(codec.is_image), device, heavy)
+    resolved = {"algorithm": algorithm, "network": network, "actors": actors, "learner": learner}
+    experiment = given.model_copy(update=resolved | {"env": source.settings})
+    sections = given.model_dump()
+    machine_keys = [
+        key for key in _MACHINE_KEYS if sections[key.split(".")[0]][key.split(".")[1]] == "auto"
+    ]
+    setup = Setup(algorithm, source, spec, given.seed, int(actors.envs))
+    return Resolved(experiment, setup, machine_keys)
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise InputError(f"learner.device is {name!r}, but should be auto, cpu, cuda or cuda:N.")
+    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    if name == "auto":
+        return "cuda" if gpus else "cpu"
+    if name != "cpu" and (torch.device(name).index or 0) >= gpus:
+        raise InputError(
+            f"learner.device: {name} needs that CUDA GPU, and torch {torch.__version__} finds "
+            f"{gpus or 'none'} here. Set learner.device=cpu, or run on a machine that has it."
+        )
+    return name
+
+
+def _network(given: NetworkSettings, codec: ObservationCodec) -> NetworkSettings:
+    name: str = given.name
+    if name == "auto":
+        side = min(codec.shape[1:]) if codec.is_image and given.hidden is None else 0
+        name = "nature" if side >= 64 else "small_cnn" if side >= 18 else "mlp"
+    if name == "mlp":
+        hidden = [64, 64] if given.hidden is None else given.hidden
+        return given.model_copy(update={"name": name, "hidden": hidden})
+    if not codec.is_image:
+        raise InputError(
+            f"network.name: {name} needs uint8 images, and this env's observations are not. "
+            "Use network.name=mlp."
+        )
+    if given.hidden is not None:
+        raise InputError(f"network.hidden would be ignored by {name}; only mlp has it. Remove it.")
+    make_torso(name, codec.shape, [], layer_norm=False)  # Refuses images that are too small.
+    return given.model_copy(update={"name": name})
+
+
+def _machine(
+    given: Experiment, plan: Plan, device: str, heavy: bool
+) -> tuple[ActorSettings, LearnerSettings]:
+    """Share out the cores. `heavy` says whether the network gains from more than one thread."""
+    cores, serial = cpu_count(), given.cluster.address == "serial"
+    threads, count, envs = given.learner.threads, given.actors.count, given.actors.envs
+    if threads == "auto":
+        busy = {"light": 1, "takes_turns": cores, "overlaps": max(1, cores // 2)}[plan.learner]
+        threads = 1 if not heavy else cores if serial else busy if device == "cpu" else 1
+    if count == "auto":
+        # On two cores, a second actor fills the time that the learner leaves.
+        spare = cores if plan.learner == "takes_turns" else max(min(cores, 2), cores - threads)
+        count = 1 if serial else spare
+        if plan.shared_out and plan.learner == "takes_turns":
+            each = _MIN_COPIES_PER_ACTOR if envs == "auto" else envs
+            count = min(count, math.ceil(plan.copies / each))
+    if envs == "auto":
+        envs = plan.copies
+        if plan.shared_out:
+            envs = max(math.ceil(envs / count), min(envs, _MIN_COPIES_PER_ACTOR))
+    actors = given.actors.model_copy(update={"count": count, "envs": envs})
+    return actors, LearnerSettings(device=device, threads=threads)

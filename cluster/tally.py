@@ -1,0 +1,65 @@
+"""A run's counters and score."""
+
+import math
+import time
+from collections import deque
+from typing import Any
+
+from learner.protocol import Metrics, Packet
+
+MIN_SCORE_WINDOW = 20
+COUNTERS = ("env_steps", "trained_steps", "updates", "episodes", "actor_restarts")
+
+Snapshot = dict[str, Any]
+
+
+class Tally:
+    """Written by the loop. `snapshot` may be called from any thread."""
+
+    def __init__(self, started: float, copies_playing: int) -> None:
+        self._started = started
+        self.env_steps = self.trained_steps = self.updates = self.episodes = 0
+        self.actors = self.actor_restarts = 0
+        self.return_mean: float | None = None
+        self.figures: Metrics = {}
+        # A score for every copy, so that one burst of time limits cannot pass for success.
+        self._scores: deque[float] = deque(maxlen=max(MIN_SCORE_WINDOW, copies_playing))
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def has_reached(self, score: float) -> bool:
+        full = len(self._scores) == self._scores.maxlen
+        return full and self.return_mean is not None and self.return_mean >= score
+
+    def add_episodes(self, packet: Packet) -> None:
+        self.episodes += len(packet.episodes)
+        self._add_scores([episode.score for episode in packet.episodes])
+
+    def _add_scores(self, scores: list[float]) -> None:
+        if scores:
+            self._scores.extend(scores)
+            self.return_mean = math.fsum(self._scores) / len(self._scores)
+
+    def snapshot(self) -> Snapshot:
+        # Read in this order, so that trained steps never seem to be ahead of collected ones.
+        counters = {name: getattr(self, name) for name in reversed(COUNTERS)}
+        finite = {name: value for name, value in self.figures.items() if math.isfinite(value)}
+        return {
+            "seconds": round(self.seconds, 3),
+            **dict(reversed(counters.items())),
+            "return_mean": self.return_mean,
+            "actors": self.actors,
+            **finite,
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        counters = {name: getattr(self, name) for name in COUNTERS}
+        return counters | {"seconds": self.seconds, "scores": list(self._scores)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name in COUNTERS:
+            setattr(self, name, state[name])
+        self._started -= state["seconds"]
+        self._add_scores(state["scores"])

@@ -1,0 +1,105 @@
+"""Checking an experiment's keys and values, and saying what is wrong in the user's terms."""
+
+import reprlib
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from actors.errors import InputError
+from actors.settings import Settings
+from cluster.schema import Experiment
+from learner.algorithms import ALGORITHMS
+
+Tree = dict[str, Any]
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    nearest = get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def validate(tree: Tree, algorithm_defaults: Tree | None = None) -> Experiment:
+    """The experiment, or one InputError that lists all that is wrong with it."""
+    # A section whose keys are all commented out reads as null.
+    tree = {"env": {}, "algorithm": {}} | {
+        key: value
+        for key, value in tree.items()
+        if value is not None or key not in Experiment.model_fields
+    }
+    problems: dict[str, list[str]] = {}
+    section = tree["algorithm"]
+    name = section.get("name") if isinstance(section, dict) else None
+    chosen = ALGORITHMS[name].settings if isinstance(name, str) and name in ALGORITHMS else None
+
+    def check(model: type[Settings], values: Tree, *prefix: str) -> Any:
+        try:
+            return model.model_validate(values)
+        except ValidationError as error:
+            for details in error.errors():
+                key, text = _explain(details, prefix, tree, name if chosen else None)
+                problems.setdefault(key, []).append(text)
+
+    algorithm = chosen and check(chosen, (algorithm_defaults or {}) | section, "algorithm")
+    experiment = check(Experiment, tree | {"algorithm": algorithm or {"name": ""}})
+    if not chosen:
+        hint = f" {name!r} is unknown.{did_you_mean(str(name), ALGORITHMS)}" if name else ""
+        problems["algorithm.name"] = [f"must be one of {', '.join(ALGORITHMS)}.{hint}"]
+    if problems:
+        lines = (f"{key} {' or '.join(dict.fromkeys(texts))}" for key, texts in problems.items())
+        raise InputError("\n".join(lines))
+    return experiment
+
+
+def _explain(
+    details: ErrorDetails, prefix: tuple[str, ...], tree: Tree, algorithm: str | None
+) -> tuple[str, str]:
+    """The start of a sentence, which alternatives of one value share, and its end."""
+    path = (*prefix, *details["loc"])
+    if details["type"] in ("extra_forbidden", "invalid_key"):
+        key = ".".join(map(str, path))
+        return key, _explain_unknown(key, details["input"], algorithm)
+    if details["type"] == "missing":
+        return ".".join(map(str, path)), "is missing. Set it in the experiment or as key=value."
+    # After the keys, pydantic's path names the alternatives of a union.
+    keys, value = [], tree
+    for part in path:
+        if not isinstance(value, dict) or part not in value:
+            break
+        keys.append(str(part))
+        value = value[part]
+    wanted = details["msg"].removeprefix("Input should be ").removeprefix("Value error, ")
+    if details["type"] == "model_type":
+        wanted = "a section of keys and values"
+    elif wanted == details["msg"]:
+        wanted = f"valid ({wanted})"
+    return f"{'.'.join(keys)} is {reprlib.repr(value)}, but should be", wanted
+
+
+def _explain_unknown(key: str, value: Any, algorithm: str | None) -> str:
+    keys_of = {name: set(_keys(each.settings, "algorithm.")) for name, each in ALGORITHMS.items()}
+    owners = [name for name, keys in keys_of.items() if key in keys]
+    if owners:
+        return f"would be ignored by {algorithm}; it belongs to {', '.join(owners)}. Remove it."
+    if key == "replay":
+        given = ", ".join(f"replay.{name}" for name in value) if isinstance(value, dict) else "it"
+        return f"would be ignored, since {algorithm} uses no replay. Remove {given}."
+    known = sorted({*_keys(Experiment, ""), *keys_of.get(algorithm or "", ())})
+    section, _, leaf = key.rpartition(".")
+    siblings = {k.rpartition(".")[2]: k for k in known if k.rpartition(".")[0] == section}
+    leaves = {k.rpartition(".")[2]: k for k in known} | siblings
+    for choices, cutoff in ((leaves, 1.0), (siblings, 0.6), (leaves, 0.75)):
+        if nearest := get_close_matches(leaf, choices, n=1, cutoff=cutoff):
+            return f"is not a setting. Did you mean {choices[nearest[0]]}?"
+    return f"is not a setting. The keys here are: {', '.join(siblings)}."
+
+
+def _keys(model: type[Settings], prefix: str) -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        key = prefix + (field.alias or name)
+        yield key
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, Settings):
+                yield from _keys(kind, f"{key}.")

@@ -1,0 +1,1 @@
+"""Learning: the algorithms, their mathematics, optimisers and checkpoints."""

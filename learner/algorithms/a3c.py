@@ -1,0 +1,107 @@
+"""A3C (Mnih et al. 2016): actors compute gradients, and the learner applies each on arrival."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from actors.policy import Arrays
+from actors.settings import Auto, Whole
+from actors.unrolls import Unroll
+from learner.batches import outcomes_of
+from learner.checkpoints import State
+from learner.gradient_descent import (
+    ActorCriticSettings,
+    GradientActor,
+    GradientLearner,
+    UnrollLength,
+)
+from learner.inbox import ORDERS_PER_ACTOR, Inbox
+from learner.losses import policy_gradient_loss
+from learner.protocol import ActorContext, Order, Packet, Plan, Setup
+from learner.returns import lambda_advantages
+
+
+class A3CSettings(ActorCriticSettings):
+    image_defaults: ClassVar = {"lr": 7e-4, "entropy_weight": 0.01, "scale_rewards": False}
+    box_defaults: ClassVar = {"lr": 5e-4, "entropy_weight": 0.0}
+
+    unroll: UnrollLength = 20
+    max_staleness: Whole | Auto = "auto"
+
+    def plan(self, images: bool) -> Plan:
+        return Plan(copies=32 if images else 64, shared_out=False, learner="light")
+
+
+class A3CActor(GradientActor[A3CSettings]):
+    def __init__(self, setup: Setup[A3CSettings], context: ActorContext) -> None:
+        super().__init__(setup, context)
+        self._gradient = self.policy.gradient_buffer()
+
+    def collect(self, task: int) -> Packet:
+        policy = self.policy
+        unroll, outputs, values = self._play()
+        steps = {name: torch.from_numpy(array) for name, array in unroll.steps().items()}
+        log_probs, entropy = policy.log_probs_and_entropy(outputs, steps["actions"])
+        advantages = lambda_advantages(outcomes_of(steps, policy), values, self.settings.gamma, 1.0)
+        policy_loss = policy_gradient_loss(log_probs, advantages, steps["valid"])
+        targets = values[:-1].detach() + advantages
+        loss, terms = self.settings.loss(policy_loss, values[:-1], targets, entropy, steps["valid"])
+        self._gradient.zero_()
+        loss.backward()
+        arrays = {name: term.detach().numpy() for name, term in terms.items()}
+        return self.packet(unroll, arrays | {"gradient": self._gradient.numpy().copy()})
+
+    def _play(self) -> tuple[Unroll, Tensor, Tensor]:
+        """An unroll, with the graphs of its action outputs [T, B, A] and values [T + 1, B]."""
+        if self.policy.observations.is_image:
+            # The graphs from acting are kept, so that only the backward pass is left.
+            return self.unroll_with_values(self.sample)
+
+        # A small network costs by the call, so one more pass over all steps beats a graph for each.
+        @torch.no_grad()
+        def choose(observations: Tensor) -> NDArray:
+            return self.sample(self.policy.action_outputs(observations).numpy())
+
+        unroll = self.unroll(choose)
+        outputs, values = self.policy(torch.from_numpy(unroll.observations))
+        return unroll, outputs[:-1], values
+
+
+class A3CLearner(GradientLearner[A3CSettings]):
+    def __init__(self, setup: Setup[A3CSettings], device: str) -> None:
+        super().__init__(setup, device, Inbox(batch_packets=1, max_lag=None))
+        self._actors = 1
+        self._dropped = 0
+
+    @property
+    def _max_staleness(self) -> int:
+        # Every order in flight may land before this one. Twice that allows for uneven actors.
+        bound = self.settings.max_staleness
+        return 2 * ORDERS_PER_ACTOR * self._actors if bound == "auto" else bound
+
+    def orders(self, actors: Sequence[int]) -> Iterator[tuple[int, Order]]:
+        self._actors = max(1, len(actors))
+        return super().orders(actors)
+
+    def take(self) -> list[Packet] | None:
+        while (packets := super().take()) and self.version - packets[
+            0
+        ].version > self._max_staleness:
+            self._dropped += 1
+        return packets
+
+    def learn(self, parts: Sequence[Arrays]) -> dict[str, Any]:
+        terms = dict(parts[0])
+        self.optimizer.gradient.copy_(torch.tensor(terms.pop("gradient")))
+        bound = {"max_staleness": self._max_staleness, "dropped_gradients": self._dropped}
+        return {name: float(term) for name, term in terms.items()} | self.step() | bound
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"dropped": self._dropped}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self._dropped = state["dropped"]

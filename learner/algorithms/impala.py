@@ -1,0 +1,63 @@
+"""IMPALA (Espeholt et al. 2018): actors run ahead, and V-trace corrects for their lag."""
+
+from typing import Any, ClassVar
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from actors.settings import Count, Share, Whole
+from learner.batches import Batch, outcomes_of
+from learner.gradient_descent import ActorCriticSettings, GradientActor
+from learner.losses import policy_gradient_loss
+from learner.protocol import Packet
+from learner.returns import vtrace
+from learner.unroll_learning import UnrollLearner, UnrollSettings
+
+
+class ImpalaSettings(ActorCriticSettings, UnrollSettings):
+    image_defaults: ClassVar = {
+        "unroll": 20,
+        "batch_steps": 640,
+        "lr": 7e-4,
+        "entropy_weight": 0.01,
+        "scale_rewards": False,
+    }
+    box_defaults: ClassVar = {"batch_steps": 2048, "entropy_weight": 0.0}
+
+    batch_steps: Count = 4096
+    max_lag: Whole | None = None
+    vtrace_lambda: Share = 1.0
+
+
+class ImpalaActor(GradientActor[ImpalaSettings]):
+    @torch.inference_mode()
+    def collect(self, task: int) -> Packet:
+        outputs = []
+
+        def choose(observations: Tensor) -> NDArray:
+            outputs.append(self.policy.action_outputs(observations))
+            return self.sample(outputs[-1].numpy())
+
+        unroll = self.unroll(choose)
+        return self.unroll_packet(unroll, log_probs=self.log_probs(torch.stack(outputs), unroll))
+
+
+class ImpalaLearner(UnrollLearner[ImpalaSettings]):
+    def learn_from(self, batch: Batch) -> dict[str, Any]:
+        policy, settings, valid = self.policy, self.settings, batch["valid"]
+        outputs, values = (
+            result.unflatten(0, valid.shape)
+            for result in policy(batch["observations"][:-1].flatten(0, 1))
+        )
+        log_probs, entropy = policy.log_probs_and_entropy(outputs, batch["actions"])
+        with torch.no_grad():
+            all_values = torch.cat([values, policy(batch["observations"][-1])[1][None]])
+            ratios = (log_probs - batch["log_probs"]).exp()
+        targets, advantages = vtrace(
+            outcomes_of(batch, policy), all_values, ratios, settings.gamma, settings.vtrace_lambda
+        )
+        policy_loss = policy_gradient_loss(log_probs, advantages, valid)
+        loss, terms = settings.loss(policy_loss, values, targets, entropy, valid)
+        loss.backward()
+        return terms | self.step()

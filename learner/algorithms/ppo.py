@@ -1,0 +1,64 @@
+"""PPO (Schulman et al. 2017): several passes over each batch, with a clipped objective."""
+
+from typing import Any, ClassVar
+
+import torch
+
+from actors.settings import Count, Positive, Share
+from learner.batches import Batch, minibatches, outcomes_of
+from learner.gradient_descent import ActorCriticSettings, GradientActor
+from learner.losses import clipped_surrogate_loss, standardize
+from learner.protocol import Packet
+from learner.returns import lambda_advantages
+from learner.unroll_learning import UnrollLearner, UnrollSettings
+
+
+class PPOSettings(ActorCriticSettings, UnrollSettings):
+    image_defaults: ClassVar = {
+        "batch_steps": 1024,
+        "minibatch_steps": 256,
+        "epochs": 3,
+        "lr": 5e-4,
+        "entropy_weight": 0.01,
+        "scale_rewards": False,
+    }
+    box_defaults: ClassVar = {"unroll": 64, "epochs": 8, "lr": 5e-4, "entropy_weight": 0.0}
+
+    gae_lambda: Share = 0.95
+    clip: Positive = 0.2
+    epochs: Count = 4
+    minibatch_steps: Count = 256
+
+
+class PPOActor(GradientActor[PPOSettings]):
+    @torch.inference_mode()
+    def collect(self, task: int) -> Packet:
+        unroll, outputs, values = self.unroll_with_values(self.sample)
+        log_probs = self.log_probs(outputs, unroll)
+        return self.unroll_packet(unroll, log_probs=log_probs, values=values.numpy())
+
+
+class PPOLearner(UnrollLearner[PPOSettings]):
+    def learn_from(self, batch: Batch) -> dict[str, Any]:
+        policy, settings = self.policy, self.settings
+        advantages = lambda_advantages(
+            outcomes_of(batch, policy), batch["values"], settings.gamma, settings.gae_lambda
+        )
+        steps = {name: batch[name] for name in ("actions", "log_probs", "valid")} | {
+            "observations": batch["observations"][:-1],
+            "advantages": standardize(advantages, batch["valid"]),
+            "targets": batch["values"][:-1] + advantages,
+        }
+        figures: dict[str, Any] = {}
+        for part in minibatches(steps, settings.minibatch_steps, settings.epochs, self.rng):
+            outputs, values = policy(part["observations"])
+            log_probs, entropy = policy.log_probs_and_entropy(outputs, part["actions"])
+            ratios, valid = (log_probs - part["log_probs"]).exp(), part["valid"]
+            policy_loss = clipped_surrogate_loss(ratios, part["advantages"], valid, settings.clip)
+            loss, terms = settings.loss(policy_loss, values, part["targets"], entropy, valid)
+            loss.backward()
+            figures = terms | self.step()
+        if figures:  # How far the policy had moved by the last minibatch.
+            figures["approx_kl"] = (ratios - 1 - ratios.log()).mean()
+            figures["clip_fraction"] = ((ratios - 1).abs() > settings.clip).float().mean()
+        return figures

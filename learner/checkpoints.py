@@ -1,0 +1,122 @@
+"""Checkpoint files: safetensors, with plain JSON beside the tensors."""
+
+import json
+import logging
+import os
+import zlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from actors.errors import InputError, RunError
+from actors.policy import Policy, PolicySpec
+
+FORMAT_VERSION = 1
+log = logging.getLogger("troupe")
+
+# Tensors and plain data, nested in dicts whose keys hold no slash.
+State = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    spec: PolicySpec
+    weights: dict[str, Tensor]
+    learner: State
+    run: State
+
+    def policy(self) -> Policy:
+        policy = Policy(self.spec)
+        policy.load_state_dict(self.weights)
+        return policy
+
+
+def _take_tensors(state: State, path: str, tensors: dict[str, Tensor]) -> State:
+    plain = {}
+    for key, value in state.items():
+        if isinstance(value, Tensor):
+            tensors[path + key] = value.detach().to("cpu", copy=True).contiguous()
+        else:
+            is_branch = isinstance(value, dict)
+            plain[key] = _take_tensors(value, f"{path}{key}/", tensors) if is_branch else value
+    return plain
+
+
+def _checksum(plain: str, tensors: dict[str, Tensor]) -> str:
+    checksum = zlib.crc32(plain.encode())
+    for name, tensor in sorted(tensors.items()):
+        checksum = zlib.crc32(f"{name}{tensor.dtype}{tuple(tensor.shape)}".encode(), checksum)
+        checksum = zlib.crc32(tensor.numpy().data, checksum)
+    return f"{checksum:08x}"
+
+
+def _files(folder: Path) -> list[Path]:
+    """The checkpoints, newest first."""
+    return sorted(folder.glob("[0-9]" * 8 + ".safetensors"), reverse=True)
+
+
+def has_checkpoint(folder: Path) -> bool:
+    return bool(_files(folder))
+
+
+def save(folder: Path, checkpoint: Checkpoint, keep: int) -> Path:
+    """Write the next file whole or not at all, then delete all but the newest `keep`."""
+    tensors: dict[str, Tensor] = {}
+    state = vars(checkpoint) | {"spec": asdict(checkpoint.spec)}
+    plain = json.dumps(_take_tensors(state, "", tensors))
+    metadata = {"format": str(FORMAT_VERSION), "state": plain, "crc32": _checksum(plain, tensors)}
+    earlier = _files(folder)
+    path = folder / f"{int(earlier[0].stem) + 1 if earlier else 1:08d}.safetensors"
+    partial = folder / "partial.tmp"
+    try:
+        folder.mkdir(exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(safetensors.torch.save(tensors, metadata))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise RunError(
+            f"Could not write {path}: {error.strerror}. Earlier checkpoints are whole."
+        ) from error
+    for old in earlier[keep - 1 :]:
+        old.unlink()
+    return path
+
+
+def _load(path: Path) -> Checkpoint:
+    with safetensors.safe_open(path, "pt") as file:
+        metadata = file.metadata() or {}
+        if int(metadata["format"]) > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format {metadata['format']}, and this troupe reads up to "
+                f"{FORMAT_VERSION}. Upgrade troupe."
+            )
+        tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+    if _checksum(metadata["state"], tensors) != metadata["crc32"]:
+        raise ValueError("its checksum does not match")
+    state = json.loads(metadata["state"])
+    for name, tensor in tensors.items():
+        *branches, leaf = name.split("/")
+        branch = state
+        for key in branches:
+            branch = branch[key]
+        branch[leaf] = tensor
+    return Checkpoint(**state | {"spec": PolicySpec(**state["spec"])})
+
+
+def load_newest(folder: Path) -> Checkpoint:
+    """The newest whole checkpoint. Damaged ones are named and passed over."""
+    for path in _files(folder):
+        try:
+            return _load(path)
+        except InputError:
+            raise
+        except (safetensors.SafetensorError, OSError, KeyError, ValueError) as error:
+            log.warning("%s is damaged (%s); looking for an earlier checkpoint.", path, error)
+    raise InputError(f"{folder} holds no whole checkpoint. Train again into another folder.")

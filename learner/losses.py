@@ -1,0 +1,30 @@
+"""Losses, as pure functions. Each takes tensors of one shape and leaves out invalid steps."""
+
+import torch
+from torch import Tensor
+
+
+def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
+    return values.where(valid, 0.0).sum() / valid.sum().clamp(min=1)
+
+
+def standardize(advantages: Tensor, valid: Tensor) -> Tensor:
+    centred = advantages - masked_mean(advantages, valid)
+    return centred / (masked_mean(centred.square(), valid).sqrt() + 1e-8)
+
+
+def value_loss(values: Tensor, targets: Tensor, valid: Tensor) -> Tensor:
+    """Half the mean squared error."""
+    return 0.5 * masked_mean((values - targets).where(valid, 0.0).square(), valid)
+
+
+def policy_gradient_loss(log_probs: Tensor, advantages: Tensor, valid: Tensor) -> Tensor:
+    return -masked_mean(log_probs * advantages, valid)
+
+
+def clipped_surrogate_loss(
+    ratios: Tensor, advantages: Tensor, valid: Tensor, clip: float
+) -> Tensor:
+    """Equation 7 of Schulman et al. (2017). `ratios` is the new probability over the old."""
+    gains = torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
+    return -masked_mean(gains, valid)

@@ -1,0 +1,118 @@
+"""What an algorithm is: a settings class, an actor half and a learner half.
+
+Neither half knows of Ray, files or metrics servers. The learner hands out orders, an actor
+answers each with a packet, and the learner updates from the packets.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from actors.envs import EnvSource
+from actors.policy import Arrays, Head, Policy, PolicySpec
+from actors.settings import Settings
+from actors.unrolls import Episode
+from learner.checkpoints import State
+
+Metrics = dict[str, float]
+
+
+class Plan(NamedTuple):
+    """What an algorithm needs of the machines, from which `auto` settings follow."""
+
+    copies: int  # Env copies that fill one update
+    shared_out: bool  # Whether the actors divide those between them, or each has as many
+    learner: Literal["light", "takes_turns", "overlaps"]  # Its work, beside the actors'
+
+
+class AlgorithmSettings(Settings):
+    name: str
+
+    head: ClassVar[Head]
+    # Defaults that replace those of the fields, by kind of env.
+    image_defaults: ClassVar[dict[str, Any]] = {}
+    box_defaults: ClassVar[dict[str, Any]] = {}
+
+    def plan(self, images: bool) -> Plan:
+        raise NotImplementedError
+
+
+SettingsT = TypeVar("SettingsT", bound=AlgorithmSettings, covariant=True)
+
+
+@dataclass(frozen=True)
+class Setup(Generic[SettingsT]):
+    """What both halves are built from."""
+
+    settings: SettingsT
+    source: EnvSource
+    spec: PolicySpec
+    seed: int
+    copies: int  # Env copies in each actor
+
+
+@dataclass(frozen=True)
+class ActorContext:
+    rng: np.random.Generator  # Differs between actors, and between the lives of one
+    threads: int
+    on_step: Callable[[], None]  # To be called after every env step, as a sign of life
+
+
+@dataclass(frozen=True)
+class Params:
+    version: int  # The updates applied so far
+    arrays: Arrays
+
+
+@dataclass(frozen=True)
+class Order:
+    params: Params | None = None  # A pool sends the same object to an actor only once
+    task: Any = None
+
+
+@dataclass
+class Packet:
+    version: int  # Of the parameters that made it
+    steps: int  # Real transitions
+    episodes: list[Episode]  # Those that count towards the run's score
+    payload: Any
+
+
+class Actor(Protocol):
+    def set_params(self, params: Params) -> None: ...
+
+    def collect(self, task: Any) -> Packet: ...
+
+    def close(self) -> None: ...
+
+
+class Learner(Protocol):
+    policy: Policy
+    version: int
+    trained_steps: int
+
+    def orders(self, actors: Sequence[int]) -> Iterator[tuple[int, Order]]:
+        """The work to hand out now, to some of these live actors. Each answers in order."""
+
+    def receive(self, actor: int, packet: Packet) -> bool:
+        """Take an answer. False if it repeats another, so that its episodes must not count."""
+
+    def forget(self, actor: int) -> None:
+        """The actor is lost with its orders. A fresh one may take its number."""
+
+    def update(self) -> Metrics | None:
+        """Make one update, if the packets for it are there."""
+
+    def state_dict(self) -> State:
+        """All that a resumed run needs, beside the policy."""
+
+    def load_state_dict(self, state: State) -> None: ...
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    settings: type[AlgorithmSettings]
+    actor: Callable[[Setup[Any], ActorContext], Actor]
+    learner: Callable[[Setup[Any], str], Learner]  # Takes the torch device

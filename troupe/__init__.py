@@ -1,0 +1,53 @@
+"""troupe: distributed actor-learner deep reinforcement learning."""
+
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from troupe.api import (
+        InputError,
+        Run,
+        RunError,
+        evaluate,
+        load_policy,
+        make_env,
+        resume,
+        train,
+    )
+
+__all__ = [
+    "InputError",
+    "Run",
+    "RunError",
+    "evaluate",
+    "load_policy",
+    "make_env",
+    "resume",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Torch takes seconds to import, and `troupe --help` should not wait for it.
+    if name in __all__:
+        return getattr(importlib.import_module("troupe.api"), name)
+    raise AttributeError(f"module 'troupe' has no attribute {name!r}")
+
+
+def _refuse_shadows() -> None:
+    """troupe's other packages have plain names, which a user's own modules may have too."""
+    for name in ("actors", "cluster", "learner", "replay_server"):
+        spec = importlib.util.find_spec(name)
+        ours = Path(__file__).parent.with_name(name) / "__init__.py"
+        if spec and spec.origin and not ours.samefile(spec.origin):
+            raise ImportError(
+                f"{spec.origin} hides troupe's own package {name!r}. Rename it, or run your "
+                "script from another folder."
+            )
+
+
+if sys.argv[:1] != ["-m"]:  # `python -m troupe` puts its path in order by itself.
+    _refuse_shadows()

@@ -1,0 +1,133 @@
+"""The `troupe` command. Heavy imports wait inside the commands, so that help comes at once."""
+
+import json
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from actors.errors import InputError, RunError
+from troupe import recipes as recipe_files
+
+if TYPE_CHECKING:
+    from cluster.training import Run
+
+_STARTED = time.monotonic()
+
+app = typer.Typer(
+    help="Distributed actor-learner deep reinforcement learning. Try: troupe train cartpole",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+
+
+@contextmanager
+def _command() -> Iterator[None]:
+    """Load troupe, keep stdout for results, and turn failures into messages and exit statuses."""
+    import troupe.api  # noqa: F401
+    from cluster.signals import Interrupted
+
+    # Last and only now, so that the user's env modules are found but hide none of ours.
+    sys.path.append(str(Path.cwd()))
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (InputError, RunError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except Interrupted as stop:
+        command = shlex.join(["troupe", "resume", str(stop.path)])
+        print(f"Stopped and saved. To go on: {command}", file=sys.stderr)
+        raise typer.Exit(128 + stop.signum) from None
+
+
+def _report(run: "Run") -> None:
+    metrics = run.metrics
+    score = "no episode yet" if metrics["return_mean"] is None else f"{metrics['return_mean']:.2f}"
+    print(
+        f"Reached {run.stopped_by} after {metrics['env_steps']:,} steps and "
+        f"{metrics['seconds']:.0f} s. Score: {score}.",
+        file=sys.stderr,
+    )
+    print(run.path)
+
+
+@app.command()
+def train(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[EXPERIMENT] [KEY=VALUE]...",
+            help="A YAML file or a recipe, then overrides such as stop.steps=1e5.",
+        ),
+    ] = None,
+) -> None:
+    """Train an experiment, and print its run folder."""
+    with _command():
+        from troupe import api, experiments
+
+        words = list(words or [])
+        named = words and ("=" not in words[0] or Path(words[0]).is_file())
+        experiment = words.pop(0) if named else None
+        run = api.train(experiment, experiments.parse_overrides(words), started=_STARTED)
+    _report(run)
+
+
+@app.command()
+def resume(
+    path: RunArgument,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Overrides, such as a higher stop.steps."),
+    ] = None,
+) -> None:
+    """Go on from a run's newest whole checkpoint."""
+    with _command():
+        from troupe import api, experiments
+
+        run = api.resume(path, experiments.parse_overrides(words or []), started=_STARTED)
+    _report(run)
+
+
+@app.command(name="eval")
+def evaluate(
+    path: RunArgument,
+    episodes: Annotated[int, typer.Option(help="How many episodes to play.")] = 20,
+    seed: Annotated[int, typer.Option(help="The same seed plays the same episodes.")] = 0,
+    max_length: Annotated[int | None, typer.Option(help="Cut episodes at this many steps.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every score, as JSON.")] = False,
+) -> None:
+    """Score a run's newest policy on fresh episodes."""
+    with _command():
+        from troupe import api
+
+        result = api.evaluate(path, episodes, seed, max_length)
+    if result.capped:
+        print(
+            f"{result.capped} of {episodes} episodes hit the cap of {result.max_length:,} steps. "
+            "--max-length changes it.",
+            file=sys.stderr,
+        )
+    spread = f"from {min(result.returns):.2f} to {max(result.returns):.2f}"
+    summary = f"Mean return {result.mean:.2f} over {episodes} episodes, {spread}."
+    print(json.dumps(asdict(result)) if as_json else summary)
+
+
+@app.command()
+def recipes() -> None:
+    """List the built-in experiments."""
+    for name, path in recipe_files.recipes().items():
+        print(f"{name:<18}{recipe_files.summary(path)}")
+
+
+def main() -> None:
+    app(prog_name="troupe")

@@ -1,0 +1,79 @@
+"""From a recipe, file or dict, and overrides, to one tree of settings."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from actors.errors import InputError
+from cluster.validation import Tree, did_you_mean
+from troupe import yaml_reader
+from troupe.recipes import recipes
+
+Source = str | os.PathLike[str] | Mapping[str, Any] | None
+
+
+def load(source: Source) -> tuple[Tree, str | None]:
+    """The settings, and a name for the run if the source has one."""
+    if source is None or isinstance(source, Mapping):
+        return override({}, source or {}), None
+    path, built_in = Path(source).expanduser(), recipes()
+    if not path.is_file() and source in built_in:
+        path = built_in[str(source)]
+    elif not path.exists():
+        raise InputError(
+            f"{source} is neither a file nor a recipe.{did_you_mean(str(source), built_in)} "
+            "troupe recipes lists the recipes."
+        )
+    tree = yaml_reader.read_file(path)
+    if not isinstance(tree, dict | None):
+        raise InputError(f"{path} should hold keys and values, such as `env: {{id: CartPole-v1}}`.")
+    return override({}, tree or {}), path.stem
+
+
+def parse_overrides(words: Iterable[str]) -> Tree:
+    """Overrides from `key=value` words, whose values are YAML."""
+    overrides: Tree = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not key or not equals:
+            raise InputError(f"{word!r} is no override. Write key=value, as in stop.steps=1e5.")
+        overrides.pop(key, None)
+        # A path is text, whatever YAML would make of a `#` or of digits.
+        is_path = key == "out" and value != "null" and not value.startswith(("'", '"'))
+        overrides[key] = value if is_path else yaml_reader.read(value, word)
+    return overrides
+
+
+def override(tree: Tree, overrides: Mapping[str, Any]) -> Tree:
+    """A new tree with these values. Keys may be dotted, and sections are merged."""
+    tree = dict(tree)
+    for dotted, value in overrides.items():
+        key, dot, rest = str(dotted).partition(".")
+        if dot:
+            value = {rest: value}
+        if not isinstance(value, Mapping):
+            tree[key] = _plain(value)
+            continue
+        section = tree[key] if isinstance(tree.get(key), dict) else {}
+        # What is inside the env's own arguments is the env's business, dots and all.
+        tree[key] = (
+            section | _plain(value) if key == "kwargs" and not dot else override(section, value)
+        )
+    return tree
+
+
+def _plain(value: Any) -> Any:
+    """What Python callers pass naturally, as YAML would have given it."""
+    match value:
+        case Mapping():
+            return {key: _plain(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_plain(item) for item in value]
+        case np.generic() | np.ndarray():
+            return value.tolist()
+        case os.PathLike():
+            return os.fspath(value)
+    return value
