@@ -54,10 +54,10 @@ class RunningMoments(nn.Module):
 
 
 class ObservationNormalizer(RunningMoments):
-    """Centres every feature or pixel.
+    """Centres every feature or pixel, and divides it by its deviation.
 
-    Each feature of a vector is divided by its own deviation. Pixels share one, because most of
-    them hardly ever change. The frames of a stack share their statistics.
+    Most pixels hardly ever change, so a share of the whole image's variance is added to each
+    one's. Small, rare things then stand out beside busy ones. Stacked frames share statistics.
     """
 
     centre: Tensor
@@ -67,13 +67,10 @@ class ObservationNormalizer(RunningMoments):
     def __init__(self, shape: tuple[int, ...], frame_stack: int, enabled: bool) -> None:
         super().__init__((shape[0] // frame_stack, *shape[1:]))
         self.enabled, self._is_image = enabled, len(shape) == 3
-        centre = torch.zeros(1, *shape)
-        if self._is_image:
-            centre = centre.contiguous(memory_format=torch.channels_last)
+        layout = torch.channels_last if self._is_image else torch.contiguous_format
+        centre = torch.zeros(1, *shape).contiguous(memory_format=layout)
         self.register_buffer("centre", centre)
-        self.register_buffer(
-            "scale", torch.tensor(1 / 255) if self._is_image else torch.ones(shape)
-        )
+        self.register_buffer("scale", torch.full_like(centre, 1 / 255 if self._is_image else 1.0))
 
     def forward(self, observations: Tensor) -> Tensor:
         if self._is_image:
@@ -87,7 +84,7 @@ class ObservationNormalizer(RunningMoments):
     def update(self, new: Moments) -> None:
         _, mean, variance = self._absorb(new)
         if self._is_image:
-            deviation = np.sqrt(max(variance.mean(), 1.0))
+            deviation = np.sqrt(variance + max(variance.mean() / 2, 1.0))
         else:
             # A feature that has not varied yet keeps its units, and does not blow up when it does.
             deviation = np.where(variance > 1e-14 * (1 + mean**2), np.sqrt(variance), 1.0)

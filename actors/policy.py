@@ -52,7 +52,7 @@ class Policy(nn.Module):
         self.torso, width = make_torso(spec.network, shape, spec.hidden, layer_norm=is_q)
         self.action_head = nn.Linear(width, self.actions.size)
         self.value_head = nn.Linear(width, 1)
-        # A small network learns better when the critic's errors cannot disturb the actor's features.
+        # A small network learns better if the critic cannot disturb the actor's features.
         self.value_torso = None
         if spec.network == "mlp" and not is_q:
             self.value_torso, _ = make_torso(spec.network, shape, spec.hidden, layer_norm=False)
@@ -126,7 +126,7 @@ class Policy(nn.Module):
     def log_probs_and_entropy(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """For outputs [..., A] and the actions taken, two tensors of shape [...]."""
         if self.actions.is_discrete:
-            # Torch's softmax is several times faster along a leading axis than along a short last one.
+            # Torch's softmax is faster along a leading axis than along a short last one.
             log_probs = outputs.movedim(-1, 0).contiguous().log_softmax(0)
             return log_probs.gather(0, actions[None])[0], -(log_probs.exp() * log_probs).sum(0)
         log_normalizer = (self.log_std + 0.5 * math.log(2 * math.pi)).sum()

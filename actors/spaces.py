@@ -26,8 +26,8 @@ def describe_observations(space: spaces.Space) -> Description:
             starts = np.ravel(space.start).tolist()
             return {"kind": "choices", "sizes": np.ravel(sizes).tolist(), "starts": starts}
         case spaces.Dict() | spaces.Tuple():
-            keys = sorted(space) if isinstance(space, spaces.Dict) else range(len(space))
-            parts = [[key, describe_observations(space[key])] for key in keys]
+            items = sorted(space.items()) if isinstance(space, spaces.Dict) else enumerate(space)
+            parts = [[key, describe_observations(part)] for key, part in items]
             return {"kind": "parts", "parts": parts}
     raise InputError(
         f"The env observes {space}, which troupe cannot feed to a network. Wrap the env so that "

@@ -36,7 +36,9 @@ class RayPool:
         self._job = ray.put(cloudpickle.dumps(job))
         self._timeout_s, self._pulse_s = timeout_s, timeout_s / _PULSES_PER_TIMEOUT
         self._surroundings = Surroundings.here() if on_this_machine else None
-        self._worker: Any = ray.remote(num_cpus=job.threads, enable_task_events=False)(RayWorker)
+        self._worker: Any = ray.remote(RayWorker).options(
+            num_cpus=job.threads, enable_task_events=False
+        )
         self._members: dict[int, _Member] = {}
         self._published: tuple[Params, ray.ObjectRef] | None = None
 

@@ -23,6 +23,8 @@ _PRIVATE = {
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": None,
     "RAY_process_group_cleanup_enabled": "true",
+    # After the driver is killed, Ray's agents would wait a minute for its server to come back.
+    "RAY_gcs_rpc_server_reconnect_timeout_s": "10",
     "RAY_enable_metrics_collection": "false",
     "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(2 << 30),
 }
@@ -69,7 +71,7 @@ def private_ray(cpus: int) -> Iterator[None]:
         # These two are read when Ray is imported, which the user's program may have done already.
         ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
         stack.callback(ray.shutdown)
-        # Ray puts the working folder first on its workers' path, where a learner.py would hide ours.
+        # Ray puts the working folder first on its workers' path, where it could hide our packages.
         with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(home):
             ray.init(
                 address="local",

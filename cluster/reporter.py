@@ -1,6 +1,7 @@
 """Writing a run's figures to its logs, TensorBoard and the display."""
 
 import json
+import logging
 import threading
 from collections.abc import Callable
 
@@ -11,6 +12,7 @@ from cluster.run_folder import RunFolder
 from cluster.tally import Snapshot, Tally
 
 _INTERVAL_S = 1.0
+log = logging.getLogger("troupe")
 
 
 class Reporter:
@@ -24,7 +26,7 @@ class Reporter:
         sizes: dict[str, int] | None,
     ) -> None:
         """`sizes` is what `mark` gave for the checkpoint being resumed; later lines are cut."""
-        self._tally, self._show = tally, show
+        self._tally, self._show, self._warned = tally, show, False
         self._logs = {"metrics": folder.metrics.open("ab"), "episodes": folder.episodes.open("ab")}
         for name, size in (sizes or {}).items():
             self._logs[name].truncate(min(size, self._logs[name].tell()))
@@ -58,11 +60,18 @@ class Reporter:
     def close(self) -> None:
         self._closing.set()
         self._thread.join()
-        self.mark()
-        self._board.close()
-        for file in self._logs.values():
-            file.close()
+        for finish in (self.mark, self._board.close, *(file.close for file in self._logs.values())):
+            self._try(finish)
 
     def _tick(self) -> None:
         while not self._closing.wait(_INTERVAL_S):
-            self.mark()
+            self._try(self.mark)
+
+    def _try(self, write: Callable[[], object]) -> None:
+        """A log that cannot be written must not hide what the run itself has to say."""
+        try:
+            write()
+        except OSError as error:
+            if not self._warned:
+                log.warning("The run's logs could not be written: %s.", error.strerror)
+            self._warned = True

@@ -65,7 +65,7 @@ def resolve(tree: Tree) -> Resolved:
         head=kind.head,
     )
     heavy = codec.is_image or max(spec.hidden, default=0) >= 256
-    actors, learner = _machine(given, algorithm.plan(codec.is_image), device, heavy)
+    actors, learner = _machine(given, algorithm.plan(), device, heavy)
     resolved = {"algorithm": algorithm, "network": network, "actors": actors, "learner": learner}
     experiment = given.model_copy(update=resolved | {"env": source.settings})
     sections = given.model_dump()

@@ -123,7 +123,7 @@ def _open_pool(
 def _describe(resolved: Resolved) -> str:
     experiment = resolved.experiment
     return (
-        f"Training {experiment.algorithm.name} on {experiment.env.id} with {experiment.network.name}: "
-        f"{experiment.actors.count} x {experiment.actors.envs} envs "
+        f"Training {experiment.algorithm.name} on {experiment.env.id} "
+        f"with {experiment.network.name}: {experiment.actors.count} x {experiment.actors.envs} envs "
         f"({experiment.cluster.address}), learner on {experiment.learner.device}."
     )

@@ -19,7 +19,7 @@ from actors.settings import Count, NonNegative, Positive, Share
 from actors.unrolls import Unroll, Unroller
 from learner.checkpoints import State
 from learner.inbox import Inbox
-from learner.losses import masked_mean, value_loss
+from learner.losses import masked_mean, standardize, value_loss
 from learner.optimizer import Optimizer, OptimizerName
 from learner.protocol import (
     ActorContext,
@@ -31,6 +31,7 @@ from learner.protocol import (
     Setup,
 )
 
+Momentum = Annotated[Share, Field(lt=1)]
 UnrollLength = Annotated[Count, Field(le=100_000)]
 
 
@@ -43,6 +44,7 @@ class GradientSettings(AlgorithmSettings):
     gamma: Share = 0.99
     unroll: UnrollLength = 32
     optimizer: OptimizerName = "adam"
+    momentum: Momentum = 0.9
     lr: Positive = 1e-3
     lr_decay_steps: Count | None = None
     lr_final_share: Share = 0.1
@@ -55,6 +57,11 @@ class ActorCriticSettings(GradientSettings):
 
     entropy_weight: NonNegative = 0.001
     value_weight: NonNegative = 0.5
+    normalize_advantages: bool = True
+
+    def weigh(self, advantages: Tensor, valid: Tensor) -> Tensor:
+        """The advantages as the policy's loss takes them."""
+        return standardize(advantages, valid) if self.normalize_advantages else advantages
 
     def loss(
         self, policy_loss: Tensor, values: Tensor, targets: Tensor, entropy: Tensor, valid: Tensor
@@ -151,7 +158,10 @@ class GradientLearner(Generic[SettingsT]):
         self.rng = stream(setup.seed)
         self.policy = Policy(setup.spec, int(self.rng.integers(2**63)), device)
         self.optimizer = Optimizer(
-            self.policy, self.settings.optimizer, self.settings.max_grad_norm
+            self.policy,
+            self.settings.optimizer,
+            self.settings.momentum,
+            self.settings.max_grad_norm,
         )
         self.version = self.trained_steps = 0
         self._params: Params | None = None

@@ -13,7 +13,6 @@ from actors.errors import RunError
 from actors.policy import Policy
 
 OptimizerName = Literal["adam", "muon"]
-_BETA1 = 0.9
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
@@ -34,10 +33,12 @@ class Optimizer:
     that Adam's would have. Heads, biases and norms are left to Adam.
     """
 
-    def __init__(self, policy: Policy, name: OptimizerName, max_grad_norm: float) -> None:
+    def __init__(
+        self, policy: Policy, name: OptimizerName, momentum: float, max_grad_norm: float
+    ) -> None:
         self.gradient = policy.gradient_buffer()
         self._max_grad_norm = max_grad_norm
-        self._beta2 = 0.99 if name == "muon" else 0.999
+        self._beta1, self._beta2 = momentum, 0.99 if name == "muon" else 0.999
         self._momentum, self._squares = torch.zeros_like(policy.flat), torch.zeros_like(policy.flat)
         vectors = (policy.flat, self.gradient, self._momentum, self._squares)
         self._matrices: list[list[Tensor]] = []
@@ -66,14 +67,14 @@ class Optimizer:
         if norm > self._max_grad_norm:
             self.gradient.mul_(self._max_grad_norm / norm)
         for weight, gradient, momentum in self._matrices:
-            momentum.lerp_(gradient, 1 - _BETA1)
-            direction = orthogonalize(gradient.lerp(momentum, _BETA1))
+            momentum.lerp_(gradient, 1 - self._beta1)
+            direction = orthogonalize(gradient.lerp(momentum, self._beta1))
             weight.sub_(direction, alpha=lr * 0.2 * math.sqrt(max(weight.shape)))
         weights, gradients, momenta, squares = self._adam
         adam(
             weights, gradients, momenta, squares, [], list(self._steps.unbind()),
             fused=True, amsgrad=False, maximize=False, weight_decay=0.0,
-            lr=lr, beta1=_BETA1, beta2=self._beta2, eps=1e-8,
+            lr=lr, beta1=self._beta1, beta2=self._beta2, eps=1e-8,
         )  # fmt: skip
         self.gradient.zero_()
         return norm

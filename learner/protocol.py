@@ -35,7 +35,7 @@ class AlgorithmSettings(Settings):
     image_defaults: ClassVar[dict[str, Any]] = {}
     box_defaults: ClassVar[dict[str, Any]] = {}
 
-    def plan(self, images: bool) -> Plan:
+    def plan(self) -> Plan:
         raise NotImplementedError
 
 

@@ -29,9 +29,13 @@ def _continuing(outcomes: Outcomes) -> Tensor:
 
 
 def _sum_backwards(errors: Tensor, carry: Tensor) -> Tensor:
-    rows, carries = errors.unbind(), carry.unbind()
-    for t in reversed(range(len(rows) - 1)):
-        rows[t].addcmul_(carries[t], rows[t + 1])
+    """x[t] = errors[t] + carry[t] * x[t + 1], in log2(T) rounds that each double the reach."""
+    reach = 1
+    while reach < len(errors):
+        near = carry[:-reach]
+        errors[:-reach] += (near * errors[reach:]).masked_fill_(near == 0, 0.0)
+        carry[:-reach] = near * carry[reach:]
+        reach *= 2
     return errors
 
 

@@ -16,7 +16,7 @@ class UnrollSettings(GradientSettings):
     batch_steps: Count = 2048
     max_lag: Whole | None = 0
 
-    def plan(self, images: bool) -> Plan:
+    def plan(self) -> Plan:
         copies = math.ceil(self.batch_steps / self.unroll)
         return Plan(copies, True, "takes_turns" if self.max_lag == 0 else "overlaps")
 

@@ -15,6 +15,7 @@ from actors.trained_policy import TrainedPolicy
 from cluster.resolution import Resolved, resolve
 from cluster.run_folder import RunFolder
 from cluster.training import Run, run_training
+from cluster.validation import Tree
 from learner.checkpoints import Checkpoint
 from troupe import experiments
 from troupe.progress import Progress
@@ -78,8 +79,14 @@ def resume(
                 tree = experiments.override(tree, {dotted: "auto"})
         if "out" in (overrides or {}):
             raise InputError("out cannot change on resume. Copy the folder, and resume the copy.")
-        resolved = resolve(experiments.override(tree, overrides or {}))
-        _require_same_policy(resolved, checkpoint)
+        tree = experiments.override(tree, overrides or {})
+        _require_same_policy(saved, tree)
+        resolved = resolve(tree)
+        if resolved.setup.spec != checkpoint.spec:
+            raise InputError(
+                "The env's observations or actions are no longer those that the run was trained "
+                "on. Undo the change to the env, or start a new run."
+            )
         return _run(resolved, folder, checkpoint, started)
 
 
@@ -109,20 +116,14 @@ def _source(checkpoint: Checkpoint) -> EnvSource:
     return find_env(EnvSettings.model_validate(checkpoint.run["config"]["env"]))
 
 
-def _require_same_policy(resolved: Resolved, checkpoint: Checkpoint) -> None:
-    before, after = checkpoint.run["config"], resolved.experiment.model_dump()
+def _require_same_policy(before: Tree, after: Tree) -> None:
     fixed = [("algorithm", "name"), ("algorithm", "optimizer"), ("env", "id")]
-    for section, key in [*fixed, *(("network", key) for key in after["network"])]:
-        if before[section].get(key) != after[section].get(key):
+    for section, key in [*fixed, *(("network", key) for key in before["network"])]:
+        was, keys = before[section].get(key), after.get(section)
+        if was is not None and isinstance(keys, dict) and keys.get(key, was) != was:
             raise InputError(
-                f"{section}.{key} cannot change on resume: the run has {before[section].get(key)}. "
-                "Start a new run instead."
+                f"{section}.{key} cannot change on resume: the run has {was}. Start a new run."
             )
-    if resolved.setup.spec != checkpoint.spec:
-        raise InputError(
-            "The env's observations or actions are no longer those that the run was trained on. "
-            "Undo the change to the env, or start a new run."
-        )
 
 
 def _run(resolved: Resolved, folder: RunFolder, resumed: Checkpoint | None, started: float) -> Run:

@@ -67,7 +67,8 @@ def _check_events(content: bytes | str, name: str) -> None:
             in_mapping = open_collections and isinstance(
                 open_collections[-1][0], events.MappingStartEvent
             )
-            if in_mapping and _is_split_number(previous, event):
+            has_comma = not event.style and re.fullmatch(r"-?\d+(,\d+)+", event.value)
+            if has_comma or (in_mapping and _is_split_number(previous, event)):
                 raise InputError(
                     f"{where}: a comma splits a number. Write 0.5 or 1_000_000, without commas."
                 )

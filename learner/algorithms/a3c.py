@@ -16,6 +16,7 @@ from learner.gradient_descent import (
     ActorCriticSettings,
     GradientActor,
     GradientLearner,
+    Momentum,
     UnrollLength,
 )
 from learner.inbox import ORDERS_PER_ACTOR, Inbox
@@ -25,14 +26,21 @@ from learner.returns import lambda_advantages
 
 
 class A3CSettings(ActorCriticSettings):
-    image_defaults: ClassVar = {"lr": 7e-4, "entropy_weight": 0.01, "scale_rewards": False}
+    image_defaults: ClassVar = {
+        "unroll": 20,
+        "lr": 7e-4,
+        "entropy_weight": 0.01,
+        "normalize_advantages": False,
+        "scale_rewards": False,
+    }
     box_defaults: ClassVar = {"lr": 5e-4, "entropy_weight": 0.0}
 
-    unroll: UnrollLength = 20
+    unroll: UnrollLength = 64
+    momentum: Momentum = 0.0  # It would add to the delay of gradients that are late already.
     max_staleness: Whole | Auto = "auto"
 
-    def plan(self, images: bool) -> Plan:
-        return Plan(copies=32 if images else 64, shared_out=False, learner="light")
+    def plan(self) -> Plan:
+        return Plan(copies=32, shared_out=False, learner="light")
 
 
 class A3CActor(GradientActor[A3CSettings]):
@@ -46,7 +54,8 @@ class A3CActor(GradientActor[A3CSettings]):
         steps = {name: torch.from_numpy(array) for name, array in unroll.steps().items()}
         log_probs, entropy = policy.log_probs_and_entropy(outputs, steps["actions"])
         advantages = lambda_advantages(outcomes_of(steps, policy), values, self.settings.gamma, 1.0)
-        policy_loss = policy_gradient_loss(log_probs, advantages, steps["valid"])
+        weights = self.settings.weigh(advantages, steps["valid"])
+        policy_loss = policy_gradient_loss(log_probs, weights, steps["valid"])
         targets = values[:-1].detach() + advantages
         loss, terms = self.settings.loss(policy_loss, values[:-1], targets, entropy, steps["valid"])
         self._gradient.zero_()

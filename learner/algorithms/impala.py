@@ -6,10 +6,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from actors.settings import Count, Share, Whole
+from actors.settings import Count, Positive, Share, Whole
 from learner.batches import Batch, outcomes_of
-from learner.gradient_descent import ActorCriticSettings, GradientActor
+from learner.gradient_descent import ActorCriticSettings, GradientActor, Momentum, UnrollLength
 from learner.losses import policy_gradient_loss
+from learner.optimizer import OptimizerName
 from learner.protocol import Packet
 from learner.returns import vtrace
 from learner.unroll_learning import UnrollLearner, UnrollSettings
@@ -19,13 +20,19 @@ class ImpalaSettings(ActorCriticSettings, UnrollSettings):
     image_defaults: ClassVar = {
         "unroll": 20,
         "batch_steps": 640,
+        "optimizer": "adam",
         "lr": 7e-4,
+        "normalize_advantages": False,
         "entropy_weight": 0.01,
         "scale_rewards": False,
     }
-    box_defaults: ClassVar = {"batch_steps": 2048, "entropy_weight": 0.0}
+    box_defaults: ClassVar = {"batch_steps": 4096, "lr": 1e-3, "entropy_weight": 0.0}
 
-    batch_steps: Count = 4096
+    unroll: UnrollLength = 64
+    batch_steps: Count = 8192
+    optimizer: OptimizerName = "muon"
+    lr: Positive = 3e-3
+    momentum: Momentum = 0.0
     max_lag: Whole | None = None
     vtrace_lambda: Share = 1.0
 
@@ -57,7 +64,7 @@ class ImpalaLearner(UnrollLearner[ImpalaSettings]):
         targets, advantages = vtrace(
             outcomes_of(batch, policy), all_values, ratios, settings.gamma, settings.vtrace_lambda
         )
-        policy_loss = policy_gradient_loss(log_probs, advantages, valid)
+        policy_loss = policy_gradient_loss(log_probs, settings.weigh(advantages, valid), valid)
         loss, terms = settings.loss(policy_loss, values, targets, entropy, valid)
         loss.backward()
         return terms | self.step()

@@ -7,7 +7,7 @@ import torch
 from actors.settings import Count, Positive, Share
 from learner.batches import Batch, minibatches, outcomes_of
 from learner.gradient_descent import ActorCriticSettings, GradientActor
-from learner.losses import clipped_surrogate_loss, standardize
+from learner.losses import clipped_surrogate_loss
 from learner.protocol import Packet
 from learner.returns import lambda_advantages
 from learner.unroll_learning import UnrollLearner, UnrollSettings
@@ -46,7 +46,7 @@ class PPOLearner(UnrollLearner[PPOSettings]):
         )
         steps = {name: batch[name] for name in ("actions", "log_probs", "valid")} | {
             "observations": batch["observations"][:-1],
-            "advantages": standardize(advantages, batch["valid"]),
+            "advantages": settings.weigh(advantages, batch["valid"]),
             "targets": batch["values"][:-1] + advantages,
         }
         figures: dict[str, Any] = {}

@@ -24,7 +24,6 @@ class PQNSettings(UnrollSettings):
         "minibatch_steps": 128,
         "epochs": 2,
         "lr": 2e-3,
-        "q_lambda": 0.8,
         "scale_rewards": False,
     }
 

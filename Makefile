@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: run install test
+
+run: .venv/core.stamp
+	$(BIN)/troupe train pong
+
+install: .venv/extras.stamp
+
+test: install
+	.ci/install-tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "troupe needs Python 3.11 or newer: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/core.stamp: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing troupe into .venv; the first time takes a few minutes."
+	$(PIP) --editable .
+	@touch $@
+
+.venv/extras.stamp: .venv/core.stamp
+	$(PIP) --editable '.[box2d,mujoco,dev]'
+	@touch $@

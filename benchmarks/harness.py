@@ -1,0 +1,85 @@
+"""What the benchmarks share: running the real command, and reading its run folder."""
+
+import json
+import site
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+TROUPE = str(Path(sys.executable).with_name("troupe"))
+
+
+@dataclass
+class Result:
+    folder: Path
+    metrics: list[dict[str, Any]] = field(default_factory=list)
+    wall_s: float = 0.0  # From before the command starts until it has exited
+    memory_gb: list[float] = field(default_factory=list)
+
+    def rate(self, key: str, warm_up_s: float = 4.0) -> float:
+        """Growth of a counter per second, between changes of it, once all actors are at work."""
+        most = max(line["actors"] for line in self.metrics)
+        start = next(line["seconds"] for line in self.metrics if line["actors"] == most)
+        lines = [line for line in self.metrics[:-2] if line["seconds"] >= start + warm_up_s]
+        return (lines[-1][key] - lines[0][key]) / (lines[-1]["seconds"] - lines[0]["seconds"])
+
+    def evaluate(self, episodes: int) -> dict[str, Any]:
+        words = [TROUPE, "eval", self.folder, "--episodes", str(episodes), "--seed", "7", "--json"]
+        return json.loads(subprocess.run(words, check=True, capture_output=True).stdout)
+
+
+def _memory_gb(process: psutil.Process) -> float:
+    """The proportional set size of the whole process tree."""
+    total = 0
+    for member in [process, *process.children(recursive=True)]:
+        with suppress(psutil.Error):
+            total += member.memory_full_info().pss
+    return total / 1e9
+
+
+@contextmanager
+def train(*words: str, memory_every_s: float | None = None) -> Iterator[Result]:
+    """Run `troupe train` to its end, into a folder that lasts as long as the block."""
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as output:
+        result, started = Result(Path(scratch, "run")), time.monotonic()
+        command = [TROUPE, "train", *words, f"out={result.folder}"]
+        process = subprocess.Popen(command, stdout=output, stderr=output)
+        while process.returncode is None:
+            try:
+                process.wait(memory_every_s)
+            except subprocess.TimeoutExpired:
+                result.memory_gb.append(_memory_gb(psutil.Process(process.pid)))
+        result.wall_s = time.monotonic() - started
+        if process.returncode:
+            output.seek(0)
+            sys.exit(output.read())
+        text = (result.folder / "metrics.jsonl").read_text()
+        result.metrics = [json.loads(line) for line in text.splitlines()]
+        yield result
+
+
+def peer_python(name: str, *requirements: str) -> Path:
+    """A Python that has a peer, in an environment of its own that borrows our packages."""
+    folder = Path(tempfile.gettempdir(), f"troupe-peer-{name}")
+    python = folder / "bin" / "python"
+    if not (folder / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        (packages,) = folder.glob("lib/*/site-packages")
+        (packages / "troupe.pth").write_text(site.getsitepackages()[0])
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
+        (folder / "installed").touch()
+    return python
+
+
+def peer_rate(python: Path, code: str, *arguments: object) -> float:
+    """Run a peer's script, whose last line is its steps a second."""
+    words = [python, "-c", code, *map(str, arguments)]
+    return float(subprocess.run(words, check=True, stdout=subprocess.PIPE).stdout.split()[-1])

@@ -1,0 +1,35 @@
+"""How long recipes take to reach their score, and what the saved policy then scores."""
+
+import argparse
+from statistics import median
+
+from harness import train
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("words", nargs="+", help="recipes, and key=value overrides for all of them")
+parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+parser.add_argument("--episodes", type=int, default=20, help="fresh episodes for the saved policy")
+parser.add_argument("--memory", action="store_true", help="sample memory every 10 s (Linux)")
+arguments = parser.parse_args()
+
+overrides = [word for word in arguments.words if "=" in word]
+for recipe in [word for word in arguments.words if "=" not in word]:
+    seconds, scores = [], []
+    for seed in arguments.seeds:
+        every_s = 10 if arguments.memory else None
+        with train(recipe, f"seed={seed}", *overrides, memory_every_s=every_s) as result:
+            last, evaluation = result.metrics[-1], result.evaluate(arguments.episodes)
+        seconds.append(result.wall_s)
+        scores.append(evaluation["mean"])
+        positive = sum(score > 0 for score in evaluation["returns"]) / arguments.episodes
+        print(
+            f"{recipe} seed {seed}: return_mean {last['return_mean']:.2f} "
+            f"after {result.wall_s:.1f} s and {last['env_steps']:,} steps; "
+            f"saved policy {scores[-1]:.2f}, above zero in {positive:.1%} of episodes",
+            flush=True,
+        )
+        if result.memory_gb:
+            print("  memory in GB:", *(f"{size:.2f}" for size in result.memory_gb))
+    print(
+        f"{recipe} median: {median(seconds):.1f} s; saved policy {median(scores):.2f}", flush=True
+    )

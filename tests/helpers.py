@@ -1,0 +1,84 @@
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import troupe
+from actors.seeds import stream
+from cluster.resolution import resolve
+from learner.algorithms import ALGORITHMS
+from learner.protocol import ActorContext
+from troupe.experiments import override
+
+GRADIENT_ALGORITHMS = ["a3c", "impala", "ppo", "pqn"]
+TROUPE = str(Path(sys.executable).with_name("troupe"))
+
+
+def tiny(algorithm, env, steps=1000, **kwargs):
+    """A serial experiment on one of `tiny_envs`, with batches small enough for many updates."""
+    settings = {
+        "env.id": f"tiny_envs:{env}-v0",
+        "env.kwargs": kwargs,
+        "algorithm.name": algorithm,
+        "actors.envs": 4,
+        "cluster.address": "serial",
+        "stop.steps": steps,
+    }
+    if algorithm in GRADIENT_ALGORITHMS:
+        settings |= {"algorithm.unroll": 16, "algorithm.lr": 3e-3}
+    if algorithm in ("impala", "ppo", "pqn"):
+        settings["algorithm.batch_steps"] = 64
+    return settings
+
+
+def train(folder, settings, more=None):
+    return troupe.train(settings | {"out": folder}, more)
+
+
+def halves(settings, device="cpu"):
+    """An algorithm's actor and learner, with no pool between them."""
+    setup = resolve(override({}, settings)).setup
+    algorithm = ALGORITHMS[setup.settings.name]
+    actor = algorithm.actor(setup, ActorContext(stream(0), 1, lambda: None))
+    return actor, algorithm.learner(setup, device)
+
+
+def lines(run, name):
+    return [json.loads(line) for line in (Path(run) / f"{name}.jsonl").read_text().splitlines()]
+
+
+def words(settings):
+    return [f"{key}={json.dumps(value)}" for key, value in settings.items()]
+
+
+def start(folder, *arguments, prefix=()):
+    """Start the command in a user's folder, which holds `tiny_envs.py`."""
+    shutil.copy(Path(__file__).with_name("tiny_envs.py"), folder)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*prefix, TROUPE, *map(str, arguments)], cwd=folder, **pipes)
+
+
+def finish(process):
+    try:
+        stdout, stderr = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def command(folder, *arguments):
+    return finish(start(folder, *arguments))
+
+
+def wait_until(condition, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+
+
+def wait_for_updates(run):
+    path = Path(run) / "metrics.jsonl"
+    wait_until(lambda: path.exists() and '"grad_norm"' in path.read_text())

@@ -1,0 +1,179 @@
+"""The command line, in processes of its own, on a real Ray."""
+
+import ipaddress
+import json
+import re
+import signal
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import (
+    GRADIENT_ALGORITHMS,
+    command,
+    finish,
+    lines,
+    start,
+    tiny,
+    train,
+    wait_for_updates,
+    wait_until,
+    words,
+)
+
+import troupe
+
+ON_RAY = {"cluster.address": "local", "actors.count": 2, "out": "run"}
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=240)
+
+
+def is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_train_then_eval_beside_modules_named_like_ours(tmp_path):
+    for name in ("learner", "actors", "cluster"):
+        Path(f"{name}.py").write_text("raise SystemExit('the wrong module')")
+    settings = tiny("ppo", "Cue", 3000) | ON_RAY | {"actors.count": 3}
+    trained = command(tmp_path, "train", *words(settings))
+    assert (trained.returncode, trained.stdout) == (0, f"{tmp_path / 'run'}\n"), trained.stderr
+    assert "\x1b" not in trained.stderr
+    result = json.loads(command(tmp_path, "eval", "run", "--episodes", 7, "--json").stdout)
+    assert (result["returns"], result["lengths"], result["mean"]) == ([1] * 7, [1] * 7, 1)
+    assert "hides troupe's own package" in python("import troupe").stderr
+
+
+def test_every_algorithm_learns_on_ray_from_one_script():
+    """The script imports Ray first, and registers an env class that exists nowhere else."""
+    result = python(f"""
+import os, sys, ray, gymnasium, troupe
+sys.path.append({str(Path(__file__).parent)!r})
+from helpers import tiny
+from tiny_envs import Cue
+before = dict(os.environ)
+class Mine(Cue):
+    def reset(self, **options):
+        assert os.environ["HOME"] == before["HOME"]
+        assert ray.util.get_node_ip_address() == "127.0.0.1"
+        return super().reset(**options)
+gymnasium.register("Mine-v0", Mine)
+for name in {GRADIENT_ALGORITHMS}:
+    more = {{"env.id": "Mine-v0", "cluster.address": "local", "stop.return": 1, "actors.count": 2}}
+    run = troupe.train(tiny(name, "Cue", 10**6) | more)
+    print(run.stopped_by, os.environ["HOME"] == before["HOME"], ray.is_initialized())
+""")
+    assert result.stdout == "stop.return True False\n" * 4, result.stderr
+
+
+@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_a_checkpoint_and_no_process(tmp_path, signum):
+    process = start(tmp_path, "train", *words(tiny("impala", "Steady", 10**9) | ON_RAY))
+    wait_for_updates("run")
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(signum)
+    result = finish(process)
+    wait_until(lambda: not any(map(is_running, family)), timeout_s=30)
+    steps = lines("run", "metrics")[-1]["env_steps"]
+    if signum == signal.SIGKILL:
+        steps = 0
+    else:
+        assert result.returncode == 128 + signum
+        assert f"troupe resume {tmp_path / 'run'}" in result.stderr
+    kept = [line for line in lines("run", "episodes") if line["env_steps"] <= steps]
+    resumed = command(
+        tmp_path, "resume", "run", "cluster.address=serial", f"stop.steps={steps + 1}"
+    )
+    assert resumed.returncode == 0, resumed.stderr
+    assert steps < lines("run", "metrics")[-1]["env_steps"] <= steps + 64
+    assert lines("run", "episodes")[: len(kept)] == kept
+
+
+def test_a_local_run_keeps_to_loopback_and_demands_a_token(tmp_path):
+    calls = "trace=connect,sendto,bind"
+    trace = ["strace", "-f", "--seccomp-bpf", "-e", calls, "-o", "calls.txt"]
+    settings = tiny("impala", "Steady", 10**9) | ON_RAY
+    process = start(tmp_path, "train", *words(settings), prefix=trace)
+    wait_for_updates("run")
+    status = json.loads(Path("run/status.json").read_text())
+    driver = psutil.Process(status["pid"])
+    try:
+        (server,) = (child for child in driver.children() if child.name() == "gcs_server")
+        assert server.environ()["RAY_AUTH_MODE"] == "token"
+        assert Path(server.environ()["RAY_AUTH_TOKEN_PATH"]).stat().st_mode & 0o077 == 0
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        metrics = direct.open(status["metrics_url"]).read().decode()
+        assert re.search(r"^troupe_env_steps_total [1-9]", metrics, re.M)
+    finally:
+        driver.terminate()
+        finish(process)
+    found = re.findall(
+        r'(?:inet_addr\(|inet_pton\(AF_INET6, )"(.+?)"', Path("calls.txt").read_text()
+    )
+    addresses = {ipaddress.ip_address(text.removeprefix("::ffff:")) for text in found}
+    assert addresses
+    assert all(address.is_loopback for address in addresses), addresses
+
+
+@pytest.mark.parametrize("address", ["local", "serial"])
+def test_an_env_that_always_fails_ends_the_run_with_its_traceback(tmp_path, address):
+    settings = tiny("a3c", "Faulty", fault="raise") | {"cluster.address": address}
+    result = command(tmp_path, "train", *words(settings | {"actors.count": 1}))
+    assert result.returncode == 1
+    assert re.search(r'tiny_envs.py", line \d+, in step', result.stderr)
+    assert result.stderr.endswith("ZeroDivisionError: the simulator fell over\n")
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("exit", "process died"), ("block", "no env step")])
+def test_an_actor_that_dies_or_hangs_is_replaced(tmp_path, fault, cause):
+    settings = tiny("ppo", "Faulty", 2000, fault=fault, once="marker") | ON_RAY
+    result = command(tmp_path, "train", *words(settings | {"actors.timeout_s": 4}))
+    assert result.returncode == 0, result.stderr
+    assert cause in result.stderr
+    assert lines("run", "metrics")[-1]["actor_restarts"] == 1
+
+
+def test_a_slow_env_is_not_taken_for_a_hung_one(tmp_path):
+    settings = tiny("a3c", "Steady", 1, sleep_s=0.1, length=99) | ON_RAY | {"actors.count": 1}
+    assert command(tmp_path, "train", *words(settings | {"actors.timeout_s": 4})).returncode == 0
+    assert lines("run", "metrics")[-1]["actor_restarts"] == 0
+
+
+def test_a_run_joins_a_ray_that_is_already_up():
+    result = python("""
+import troupe
+from cluster.ray_start import private_ray
+with private_ray(2):
+    import ray
+    more = {"cluster.address": "auto", "actors.count": 2, "stop.steps": 5000}
+    print(troupe.train("cartpole-ppo", more).stopped_by, ray.is_initialized())
+""")
+    assert result.stdout == "stop.steps True\n", result.stderr
+
+
+def test_bad_input_is_one_message_and_status_2_with_nothing_written(tmp_path):
+    result = command(tmp_path, "train", "cartpole", "algorithm.gama=0.9")
+    message = "Error: algorithm.gama is not a setting. Did you mean algorithm.gamma?\n"
+    assert (result.returncode, result.stdout, result.stderr) == (2, "", message)
+    assert not Path("runs").exists()
+    assert command(tmp_path, "resume", "nowhere").returncode == 2
+    assert not Path("nowhere").exists()
+
+
+def test_help_needs_no_torch_and_a_policy_no_ray(tmp_path):
+    assert "pong-impala" in command(tmp_path, "recipes").stdout
+    expected = train("run", tiny("ppo", "Cue", 300)).path
+    result = python("""
+import sys, troupe.cli
+print("torch" in sys.modules)
+print(troupe.load_policy("run").value([500.5]), "ray" in sys.modules)
+""")
+    assert result.stdout == f"False\n{troupe.load_policy(expected).value([500.5])} False\n"

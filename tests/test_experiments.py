@@ -1,0 +1,150 @@
+"""Reading experiments, and refusing bad ones by name."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import troupe
+from cluster import resolution
+from cluster.resolution import resolve
+from troupe import experiments
+from troupe.recipes import recipes
+
+CLEAN = """env: {id: CartPole-v1}
+algorithm:
+  name: ppo
+  lr: 1e-4
+stop: {steps: 1e3}
+"""
+
+
+def resolved(text=CLEAN, *words):
+    path = Path("my expérience.yaml")
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    tree = experiments.override(experiments.load(path)[0], experiments.parse_overrides(words))
+    return resolve(tree).experiment
+
+
+def test_numbers_are_read_as_people_write_them():
+    experiment = resolved()
+    assert (experiment.algorithm.lr, experiment.stop.steps) == (0.0001, 1000)
+    assert resolved(CLEAN, "stop.steps=2_000", "out=1e3 #2").model_dump()["stop"]["steps"] == 2000
+    assert resolved(CLEAN, "out=1e3 #2").out == "1e3 #2"
+    assert resolved(CLEAN + "out: 2027-01-02").out == "2027-01-02"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("1e3", "1_000"),
+        "---\n" + CLEAN + "network:\n  # name: nature\n",
+        "env.id: CartPole-v1\nalgorithm.name: ppo\nalgorithm: {lr: 0.0001}\nstop.steps: 1000",
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(text):
+    assert resolved(text) == resolved()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("  lr", "\tlr"), "line 4: .*tab"),
+        (CLEAN + "env: {id: Acrobot-v1}", 'line 6: .*duplicate key "env"'),
+        (CLEAN.replace("1e3", "1,000"), "line 5: a comma"),
+        (CLEAN.replace("1e-4", "0,001"), "line 4: a comma"),
+        (CLEAN + "#" * 1_000_000, "over 1,000,000 bytes"),
+        ("a: " + "[" * 5000, "32 levels"),
+        ("a: &a [*a]", "over the limit"),
+        (
+            "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60)),
+            "limit",
+        ),
+        ("a: !!python/object/apply:os.getcwd []", "line 1"),
+        ("- ppo", "keys and values"),
+        ("# é\n".encode("latin-1") + CLEAN.encode(), "not UTF-8"),
+    ],
+    ids=range(11),
+)
+def test_a_malformed_file_is_refused_with_its_cause(text, message):
+    with pytest.raises(troupe.InputError, match=message):
+        resolved(text)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("algorithm.lr=fast", "algorithm.lr is 'fast', but should be a valid number"),
+        ("algorithm.lr=.nan", "algorithm.lr .* finite"),
+        ("algorithm.gama=0.9", "algorithm.gama .* Did you mean algorithm.gamma"),
+        ("gamma=0.9", "Did you mean algorithm.gamma"),
+        ("stop.retrun=1", "Did you mean stop.return"),
+        ("env.atari.clip_rewards=true", "Did you mean env.clip_rewards"),
+        ("algorithm.q_lambda=0.5", "ignored by ppo; it belongs to pqn"),
+        ("replay.capacity=1e6", "ppo uses no replay. Remove replay.capacity"),
+        ("algorithm.name=impalla", "Did you mean impala"),
+        ("actors.count=0", "actors.count is 0, but should be greater than or equal to 1 or 'auto'"),
+        ("actors.count=true", "actors.count is True"),
+        ("actors.envs=2.5", "actors.envs is 2.5"),
+        ("actors=4", "actors is 4, but should be a section"),
+        ("stop.steps=null", "never end"),
+        ("env.id=CartPol-v1", "Did you mean: `CartPole`"),
+        ("env.id=ALE/Pongg-v5", "Did you mean: `Pong`"),
+        ("env.id=no_module:Env-v0", "cannot import no_module"),
+        ("env.kwargs.gravity=3", "env.kwargs: .*'gravity'"),
+        ("env.atari.frame_size=42", "env.atari would be ignored"),
+        ("env.id=ALE/Pong-v5 env.kwargs.frameskip=1", "Use env.atari"),
+        ("env.id=ALE/Pong-v5 env.atari.frame_size=20 network.name=nature", "larger images"),
+        ("env.id=ALE/Pong-v5 network.name=nature network.hidden=[8]", "hidden would be ignored"),
+        ("network.name=nature", "needs uint8 images"),
+        ("env.id=Pendulum-v1 algorithm.name=pqn", "pqn needs Discrete actions"),
+        ("env.id=tiny_envs:Switches-v0", "MultiBinary"),
+        ("env.id=tiny_envs:Cue-v0 env.kwargs.space=text", "Text"),
+        ("learner.device=cuda:99", "needs that CUDA GPU"),
+        ("learner.device=gpu", "auto, cpu, cuda"),
+        ("cluster.address=seriall", "local, serial"),
+        ("stop.steps", "Write key=value"),
+    ],
+)
+def test_a_bad_setting_is_refused_by_name(words, message):
+    with pytest.raises(troupe.InputError, match=message):
+        resolved(CLEAN, *words.split())
+
+
+def test_a_missing_simulator_names_the_extra(monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("gymnasium.envs.mujoco")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "mujoco", None)
+    with pytest.raises(troupe.InputError, match=r"pip install '\.\[mujoco\]'"):
+        resolved(CLEAN, "env.id=Hopper-v5")
+
+
+def test_an_unknown_recipe_suggests_the_nearest():
+    with pytest.raises(troupe.InputError, match="Did you mean pong"):
+        troupe.train("pnog")
+
+
+def test_the_learner_takes_a_gpu_where_there_is_one(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert resolved().learner.device == "cuda"
+
+
+@pytest.mark.parametrize("cores", [1, 2, 8, 64])
+def test_the_batch_is_the_same_on_any_machine(cores, monkeypatch):
+    monkeypatch.setattr(resolution, "cpu_count", lambda: cores)
+    experiment = resolved()
+    actors, algorithm = experiment.actors, experiment.algorithm
+    assert actors.count * actors.envs * algorithm.unroll == algorithm.batch_steps
+
+
+@pytest.mark.parametrize("name", recipes())
+def test_every_recipe_resolves(name):
+    task, _, algorithm = name.partition("-")
+    experiment = resolve(experiments.load(name)[0]).experiment
+    assert task in experiment.env.id.lower()
+    assert algorithm in ("", experiment.algorithm.name)
