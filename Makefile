@@ -27,5 +27,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/extras.stamp: .venv/core.stamp
-	$(PIP) --editable '.[box2d,mujoco,dev]'
+	$(PIP) --editable '.[box2d,envpool,mujoco,dev]'
 	@touch $@

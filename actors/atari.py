@@ -1,9 +1,5 @@
 """Atari through ALE's C++ vector env."""
 
-from typing import Any
-
-import gymnasium as gym
-import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.envs.registration import EnvSpec
 
@@ -34,28 +30,3 @@ def make_atari(game: str, protocol: AtariSettings, count: int, threads: int) -> 
         episodic_life=False,
         life_loss_info=False,
     )
-
-
-class SingleAtari(gym.Env):
-    """One copy of the vector env, so that a policy sees exactly the frames it was trained on."""
-
-    def __init__(self, game: str, protocol: AtariSettings) -> None:
-        self._env = make_atari(game, protocol, count=1, threads=1)
-        self.observation_space = self._env.single_observation_space
-        self.action_space = self._env.single_action_space
-
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
-        super().reset(seed=seed)
-        observations: Any
-        observations, info = self._env.reset(seed=None if seed is None else seed % (2**31 - 1))
-        return observations[0], {"lives": int(info["lives"][0])}
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        observations, rewards, terminated, truncated, info = self._env.step(np.array([int(action)]))
-        lives = {"lives": int(info["lives"][0])}
-        return observations[0], float(rewards[0]), bool(terminated[0]), bool(truncated[0]), lives
-
-    def close(self) -> None:
-        self._env.close()

@@ -9,9 +9,11 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
-from actors.atari import SingleAtari, is_atari, make_atari
+from actors import envpool_backend, shock  # noqa: F401 (Importing Shock registers it.)
+from actors.atari import is_atari, make_atari
 from actors.errors import InputError
 from actors.settings import AtariSettings, EnvSettings
+from actors.single_copy import SingleCopy
 
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 
@@ -37,9 +39,15 @@ class EnvSource:
         return limit if isinstance(limit, int) and limit > 0 else None
 
     def single(self) -> gym.Env:
-        if self.settings.atari:
-            return SingleAtari(self.spec.kwargs["game"], self.settings.atari)
-        kwargs: dict[str, Any] = self.settings.kwargs
+        settings, atari = self.settings, self.settings.atari
+        if atari:
+            game = self.spec.kwargs["game"]
+            return SingleCopy(lambda _: make_atari(game, atari, 1, 1), reset_takes_seed=True)
+        if settings.backend == "envpool":
+            return SingleCopy(
+                lambda seed: envpool_backend.make_pool(settings, [seed], 1), reset_takes_seed=False
+            )
+        kwargs: dict[str, Any] = settings.kwargs
         return gym.make(self.spec, disable_env_checker=True, **kwargs)
 
     def vector(self, seeds: NDArray, threads: int) -> tuple[VectorEnv, Any, dict[str, Any]]:
@@ -47,14 +55,24 @@ class EnvSource:
         if self.settings.atari:
             atari = make_atari(self.spec.kwargs["game"], self.settings.atari, len(seeds), threads)
             return atari, *atari.reset(seed=seeds)
-        if self.spec.vector_entry_point and not self.spec.additional_wrappers:
-            kwargs: dict[str, Any] = self.settings.kwargs
-            own = gym.make_vec(self.spec, len(seeds), "vector_entry_point", **kwargs)
-            if own.metadata.get("autoreset_mode") == AutoresetMode.NEXT_STEP:
-                return own, *own.reset(seed=int(seeds[0]))
-            own.close()
+        if self.settings.backend == "envpool":
+            pool = envpool_backend.make_pool(self.settings, seeds, threads)
+            return pool, *pool.reset()
+        if own := self.own_vector(len(seeds)):
+            return own, *own.reset(seed=int(seeds[0]))
         copies = SyncVectorEnv([self.single] * len(seeds), copy=False)
         return copies, *copies.reset(seed=seeds.tolist())
+
+    def own_vector(self, count: int) -> VectorEnv | None:
+        """The vector class that the env is registered with, if it resets as troupe expects."""
+        if self.settings.atari or not self.spec.vector_entry_point or self.spec.additional_wrappers:
+            return None
+        kwargs: dict[str, Any] = self.settings.kwargs
+        own = gym.make_vec(self.spec, count, "vector_entry_point", **kwargs)
+        if own.metadata.get("autoreset_mode") == AutoresetMode.NEXT_STEP:
+            return own
+        own.close()
+        return None
 
     def spaces(self) -> tuple[gym.Space, gym.Space]:
         """The observation and action spaces, from a copy that is built but never played."""
@@ -77,7 +95,8 @@ class EnvSource:
 
 def find_env(settings: EnvSettings) -> EnvSource:
     """Look the env up, and fill in the settings that depend on it."""
-    spec = _find_spec(settings.id)
+    is_pooled = settings.backend == "envpool"
+    spec = envpool_backend.find_spec(settings) if is_pooled else _find_spec(settings.id)
     atari = settings.atari
     if is_atari(spec):
         if settings.kwargs:

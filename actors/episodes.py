@@ -7,10 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actors.arenas import Arena, Indices
+from actors.policy import Policy
+from actors.seeds import env_seeds
 from actors.unrolls import require_finite
 
 # For envs without a time limit of their own.
 DEFAULT_MAX_LENGTH = 10_000
+_STEPS_PER_RANDOM_OBSERVATION = 16
 
 
 class Player(Protocol):
@@ -35,13 +38,21 @@ def play(
     seeds: NDArray,
     max_length: int,
     on_step: Callable[[], None] = lambda: None,
+    first: int = 0,
 ) -> Played:
+    """Play one episode per seed. The player is told of them as numbers from `first` on."""
     total = len(seeds)
+    if total > arena.size and not arena.refills:
+        waves = [
+            play(arena, player, seeds[first : first + arena.size], max_length, on_step, first)
+            for first in range(0, total, arena.size)
+        ]
+        return Played(*map(np.concatenate, zip(*waves, strict=True)))
     played = Played(np.zeros(total), np.zeros(total, np.int64), np.zeros(total, bool))
     started = min(arena.size, total)
     copies, episodes = np.arange(started), np.arange(started)
     scores, lengths = np.zeros(started), np.zeros(started, np.int64)
-    player.seat(copies, episodes)
+    player.seat(copies, first + episodes)
     observations = arena.start(copies, seeds[episodes])
     while len(copies):
         if observations.dtype.kind == "f":
@@ -49,7 +60,7 @@ def play(
         observations, rewards, ended = arena.step(copies, player.act(copies, observations))
         scores += rewards
         lengths += 1
-        require_finite(rewards, "reward", lengths)
+        require_finite(scores, "reward", lengths)
         on_step()
         (over,) = (ended | (lengths >= max_length)).nonzero()
         if not len(over):
@@ -62,7 +73,7 @@ def play(
             episodes[refilled] = started + np.arange(len(refilled))
             started += len(refilled)
             scores[refilled] = lengths[refilled] = 0
-            player.seat(copies[refilled], episodes[refilled])
+            player.seat(copies[refilled], first + episodes[refilled])
             observations[refilled] = arena.start(copies[refilled], seeds[episodes[refilled]])
         if len(idle):
             busy = np.ones(len(copies), bool)
@@ -70,3 +81,22 @@ def play(
             copies, episodes, observations = copies[busy], episodes[busy], observations[busy]
             scores, lengths = scores[busy], lengths[busy]
     return played
+
+
+def random_observations(
+    arena: Arena, policy: Policy, count: int, rng: np.random.Generator, on_step: Callable[[], None]
+) -> tuple[NDArray, int]:
+    """Observations spread over random play, and the steps that it took."""
+    copy, actions, ended = np.arange(1), policy.actions, np.ones(1, bool)
+    seen: list[NDArray] = []
+    steps = count * _STEPS_PER_RANDOM_OBSERVATION
+    while len(seen) < steps:
+        if ended[0]:
+            observations, length = arena.start(copy, env_seeds(rng, 1)), 0
+        require_finite(observations, "observation", np.array([length]))
+        seen.append(observations)
+        choice = policy.greedy(rng.uniform(-1, 1, (1, actions.size)))
+        observations, _, ended = arena.step(copy, actions.decode(choice))
+        length += 1
+        on_step()
+    return np.concatenate([seen[i] for i in rng.choice(steps, count, replace=False)]), steps

@@ -46,7 +46,7 @@ def evaluate_policy(
     """Every episode that starts is played out, so short ones are not favoured."""
     max_length = max_length or source.time_limit or DEFAULT_MAX_LENGTH
     seeds = env_seeds(stream(seed), episodes)
-    arena = make_arena(source, policy, min(episodes, _COPIES))
+    arena = make_arena(source, policy.observations, min(episodes, _COPIES), exact_seeds=True)
     with closing(arena), compute_threads(1), torch.inference_mode():
         scores, lengths, capped = play(arena, _GreedyPlayer(policy), seeds, max_length)
     mean = float(np.mean(scores))

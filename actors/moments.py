@@ -56,8 +56,8 @@ class RunningMoments(nn.Module):
 class ObservationNormalizer(RunningMoments):
     """Centres every feature or pixel, and divides it by its deviation.
 
-    Most pixels hardly ever change, so a share of the whole image's variance is added to each
-    one's. Small, rare things then stand out beside busy ones. Stacked frames share statistics.
+    Pixels share one deviation, because most of them hardly ever change. The frames of a stack
+    share their statistics.
     """
 
     centre: Tensor
@@ -81,10 +81,14 @@ class ObservationNormalizer(RunningMoments):
             return observations
         return (observations - self.centre).mul_(self.scale).clamp_(-self.CLIP, self.CLIP)
 
+    def measure(self, observations: NDArray) -> Moments:
+        """The moments of observations [N, ...], for `update`; of stacks, the newest frame's."""
+        return Moments.of(observations[:, -len(self.mean) :])
+
     def update(self, new: Moments) -> None:
         _, mean, variance = self._absorb(new)
         if self._is_image:
-            deviation = np.sqrt(variance + max(variance.mean() / 2, 1.0))
+            deviation = np.sqrt(max(variance.mean(), 1.0))
         else:
             # A feature that has not varied yet keeps its units, and does not blow up when it does.
             deviation = np.where(variance > 1e-14 * (1 + mean**2), np.sqrt(variance), 1.0)

@@ -13,7 +13,7 @@ from actors.moments import ObservationNormalizer, RewardScale
 from actors.networks import initialize, make_torso
 from actors.spaces import ActionCodec, Description, ObservationCodec
 
-Head = Literal["actor_critic", "q"]
+Head = Literal["actor_critic", "q", "direct"]
 Arrays = dict[str, NDArray]
 
 
@@ -33,7 +33,8 @@ class PolicySpec:
 class Policy(nn.Module):
     """Maps encoded observations [B, ...] to action outputs [B, A] and values [B].
 
-    Action outputs are logits, Gaussian means or Q values. Values are in `reward_scale.unit`s.
+    Action outputs are logits, Gaussian means, Q values or, for a direct head, just the choice.
+    Values are in `reward_scale.unit`s.
     All weights are views of the one vector `flat`, so that copying them, clipping their
     gradient or stepping an optimiser is one operation.
     """
@@ -51,12 +52,12 @@ class Policy(nn.Module):
         self.reward_scale = RewardScale()
         self.torso, width = make_torso(spec.network, shape, spec.hidden, layer_norm=is_q)
         self.action_head = nn.Linear(width, self.actions.size)
-        self.value_head = nn.Linear(width, 1)
+        self.value_head = None if spec.head == "direct" else nn.Linear(width, 1)
         # A small network learns better if the critic cannot disturb the actor's features.
         self.value_torso = None
-        if spec.network == "mlp" and not is_q:
+        if spec.head == "actor_critic" and spec.network == "mlp":
             self.value_torso, _ = make_torso(spec.network, shape, spec.hidden, layer_norm=False)
-        if not self.actions.is_discrete:
+        if spec.head == "actor_critic" and not self.actions.is_discrete:
             self.log_std = nn.Parameter(torch.full((self.actions.size,), -0.5))
         if seed is not None:
             self._initialize(torch.Generator().manual_seed(seed))
@@ -67,7 +68,8 @@ class Policy(nn.Module):
         is_q = self.spec.head == "q"
         initialize(self.torso, math.sqrt(2), generator)
         initialize(self.action_head, 0.1 if is_q else 0.01, generator)
-        initialize(self.value_head, 0.1, generator)
+        if self.value_head is not None:
+            initialize(self.value_head, 0.1, generator)
         if self.value_torso is not None:
             initialize(self.value_torso, math.sqrt(2), generator)
 
@@ -96,6 +98,7 @@ class Policy(nn.Module):
         return gradient
 
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        assert self.value_head is not None, "A direct policy has only `action_outputs`."
         inputs = self.normalizer(observations)
         features = self.torso(inputs)
         outputs = self.action_head(features)

@@ -43,6 +43,7 @@ class AtariSettings(Settings):
 class EnvSettings(Settings):
     id: Annotated[str, Field(min_length=1)]
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    backend: Literal["gymnasium", "envpool"] = "gymnasium"
     clip_rewards: bool | Auto = "auto"
     atari: AtariSettings | None = None
 

@@ -34,6 +34,8 @@ class TrainedPolicy:
 
     def value(self, obs: Any) -> float:
         """V(s) or max Q(s, a), in the rewards that training saw (clipped ones on Atari)."""
+        if self._policy.spec.head == "direct":
+            raise InputError("Policies found by es or hill_climb have no value function.")
         return float(self._policy(self._encode(obs))[1] * self._policy.reward_scale.unit)
 
     def action_probs(self, obs: Any, mask: Any = None) -> NDArray[np.float32]:

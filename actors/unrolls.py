@@ -122,8 +122,8 @@ class Unroller:
     def observation_moments(self, unroll: Unroll) -> Moments:
         seen = unroll.observations[1:]
         if self._policy.observations.is_image:
-            seen = seen[::-_IMAGE_ROWS_PER_SAMPLE, :, -len(self._policy.normalizer.mean) :]
-        return Moments.of(seen.reshape(-1, *seen.shape[2:]))
+            seen = seen[::-_IMAGE_ROWS_PER_SAMPLE]
+        return self._policy.normalizer.measure(seen.reshape(-1, *seen.shape[2:]))
 
     def return_moments(self, unroll: Unroll, gamma: float) -> Moments:
         """The moments of each episode's discounted sum so far. Call it once on every unroll."""

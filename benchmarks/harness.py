@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,11 @@ class Result:
         """Growth of a counter per second, between changes of it, once all actors are at work."""
         most = max(line["actors"] for line in self.metrics)
         start = next(line["seconds"] for line in self.metrics if line["actors"] == most)
-        lines = [line for line in self.metrics[:-2] if line["seconds"] >= start + warm_up_s]
+        lines = [
+            line
+            for before, line in pairwise(self.metrics[:-2])
+            if line["seconds"] >= start + warm_up_s and line[key] != before[key]
+        ]
         return (lines[-1][key] - lines[0][key]) / (lines[-1]["seconds"] - lines[0]["seconds"])
 
     def evaluate(self, episodes: int) -> dict[str, Any]:

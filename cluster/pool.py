@@ -1,9 +1,10 @@
 """What the training loop needs of a pool of actors."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
+from actors.policy import Arrays
 from actors.seeds import stream
 from learner.protocol import Actor, ActorContext, Order, Packet, Params, Setup
 
@@ -16,6 +17,9 @@ class Job:
     setup: Setup[Any]
     threads: int
     resumes: int
+
+    def sharing(self, shared: Arrays) -> "Job":
+        return replace(self, setup=replace(self.setup, shared=shared))
 
     def build(self, slot: int, life: int, on_step: Callable[[], None]) -> Actor:
         rng = stream(self.setup.seed, self.resumes, slot, life)
@@ -46,6 +50,8 @@ Event = Ready | Delivered | Lost
 
 
 class Pool(Protocol):
+    setup: Setup[Any]  # The job's, with `shared` pointing at this machine's one copy
+
     def start(self, slot: int, life: int) -> None:
         """Begin building an actor in an empty slot. `Ready` or `Lost` follows."""
 

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ray
@@ -33,7 +33,10 @@ class _Member:
 
 class RayPool:
     def __init__(self, job: Job, timeout_s: float, on_this_machine: bool) -> None:
-        self._job = ray.put(cloudpickle.dumps(job))
+        # Ray hands out arrays as views of each machine's object store.
+        self._shared = ray.put(job.setup.shared)
+        self.setup = replace(job.setup, shared=ray.get(self._shared))
+        self._job = ray.put(cloudpickle.dumps(job.sharing({})))
         self._timeout_s, self._pulse_s = timeout_s, timeout_s / _PULSES_PER_TIMEOUT
         self._surroundings = Surroundings.here() if on_this_machine else None
         self._worker: Any = ray.remote(RayWorker).options(
@@ -46,7 +49,7 @@ class RayPool:
         key = f"troupe-pulse-{uuid.uuid4().hex}"
         handle = self._worker.remote(key, self._pulse_s, self._surroundings)
         self._members[slot] = _Member(
-            handle, key, deque([handle.start.remote(self._job, slot, life)])
+            handle, key, deque([handle.start.remote(self._job, self._shared, slot, life)])
         )
 
     def send(self, slot: int, order: Order) -> None:

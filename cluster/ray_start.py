@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import site
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -23,8 +24,6 @@ _PRIVATE = {
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": None,
     "RAY_process_group_cleanup_enabled": "true",
-    # After the driver is killed, Ray's agents would wait a minute for its server to come back.
-    "RAY_gcs_rpc_server_reconnect_timeout_s": "10",
     "RAY_enable_metrics_collection": "false",
     "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(2 << 30),
 }
@@ -59,6 +58,15 @@ def private_ray(cpus: int) -> Iterator[None]:
     with ExitStack() as stack:
         # Not under TMPDIR: Ray's socket paths must stay short.
         home = Path(stack.enter_context(tempfile.TemporaryDirectory("", "troupe-", "/tmp", True)))
+        program: list[str | Path] = [
+            sys.executable,
+            "-P",
+            Path(__file__).with_name("janitor.py"),
+            str(os.getpid()),
+            home,
+        ]
+        janitor = stack.enter_context(subprocess.Popen(program, start_new_session=True))
+        stack.callback(janitor.kill)
         (home / "token").touch(0o600)
         (home / "token").write_text(_TOKEN)
         # Ray asks cloud metadata addresses where it runs, unless it finds this file in its home.
@@ -71,7 +79,7 @@ def private_ray(cpus: int) -> Iterator[None]:
         # These two are read when Ray is imported, which the user's program may have done already.
         ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
         stack.callback(ray.shutdown)
-        # Ray puts the working folder first on its workers' path, where it could hide our packages.
+        # Ray puts the working folder first on its workers' path, ahead of our packages.
         with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(home):
             ray.init(
                 address="local",

@@ -13,6 +13,7 @@ from typing import Any
 from ray import cloudpickle
 from ray.experimental.internal_kv import _internal_kv_put
 
+from actors.policy import Arrays
 from actors.process import compute_threads
 from cluster.pool import Job, serve
 from cluster.ray_start import set_environment
@@ -52,10 +53,10 @@ class RayWorker:
         if surroundings:
             surroundings.enter()
 
-    def start(self, packed_job: bytes, slot: int, life: int) -> Failure | None:
+    def start(self, packed_job: bytes, shared: Arrays, slot: int, life: int) -> Failure | None:
         # The job comes packed, because the user's classes in it need the surroundings to import.
         def build() -> None:
-            job: Job = cloudpickle.loads(packed_job)
+            job: Job = cloudpickle.loads(packed_job).sharing(shared)
             self._resources.enter_context(compute_threads(job.threads))
             self._actor = job.build(slot, life, self._on_step)
             self._resources.callback(self._actor.close)

@@ -12,11 +12,11 @@ from actors.errors import InputError
 from actors.networks import make_torso
 from actors.policy import PolicySpec
 from actors.process import cpu_count
-from actors.settings import NetworkSettings
+from actors.settings import EnvSettings, NetworkSettings
 from actors.spaces import ObservationCodec, describe_actions, describe_observations
 from cluster.schema import ActorSettings, Experiment, LearnerSettings
 from cluster.validation import Tree, validate
-from learner.protocol import Plan, Setup
+from learner.protocol import AlgorithmSettings, Plan, Setup
 
 _MIN_COPIES_PER_ACTOR = 4
 _MACHINE_KEYS = ("actors.count", "actors.envs", "learner.device", "learner.threads")
@@ -27,6 +27,7 @@ class Resolved:
     experiment: Experiment  # With no `auto` left that the env or the machine decides
     setup: Setup[Any]
     machine_keys: list[str]  # Those chosen for this machine, to be chosen again on another
+    scored_copies: int  # Env copies whose episodes make the score
 
 
 def resolve(tree: Tree) -> Resolved:
@@ -38,23 +39,23 @@ def resolve(tree: Tree) -> Resolved:
             f"cluster.address is {given.cluster.address!r}, but should be local, serial, auto or "
             "host:port."
         )
-    device = _device(given.learner.device)
+    kind = type(given.algorithm)
+    device = _device(given.learner.device, given.algorithm)
 
-    source = find_env(given.env)
+    source = find_env(given.env if kind.uses_gradients else _raw_games(given))
     observation_space, action_space = source.spaces()
     observations, actions = describe_observations(observation_space), describe_actions(action_space)
     codec, is_box = ObservationCodec(observations), actions["kind"] == "box"
-    kind = type(given.algorithm)
     if is_box and kind.head == "q":
         raise InputError(
             f"algorithm.name: {given.algorithm.name} needs Discrete actions, and {given.env.id} "
-            f"acts in {action_space}. Use ppo, impala or a3c."
+            f"acts in {action_space}. Use another, such as ppo."
         )
     defaults = (kind.box_defaults if is_box else {}) | (
         kind.image_defaults if codec.is_image else {}
     )
     algorithm = validate(tree, defaults).algorithm
-    network = _network(given.network, codec)
+    network = _network(given.network, codec, kind.default_hidden)
     spec = PolicySpec(
         observations=observations,
         actions=actions,
@@ -65,7 +66,8 @@ def resolve(tree: Tree) -> Resolved:
         head=kind.head,
     )
     heavy = codec.is_image or max(spec.hidden, default=0) >= 256
-    actors, learner = _machine(given, algorithm.plan(), device, heavy)
+    plan = algorithm.plan(spec)
+    actors, learner = _machine(given, plan, device, heavy)
     resolved = {"algorithm": algorithm, "network": network, "actors": actors, "learner": learner}
     experiment = given.model_copy(update=resolved | {"env": source.settings})
     sections = given.model_dump()
@@ -73,30 +75,48 @@ def resolve(tree: Tree) -> Resolved:
         key for key in _MACHINE_KEYS if sections[key.split(".")[0]][key.split(".")[1]] == "auto"
     ]
     setup = Setup(algorithm, source, spec, given.seed, int(actors.envs))
-    return Resolved(experiment, setup, machine_keys)
+    return Resolved(
+        experiment, setup, machine_keys, plan.scored_copies or int(actors.count) * setup.copies
+    )
 
 
-def _device(name: str) -> str:
+def _raw_games(given: Experiment) -> EnvSettings:
+    """The env's settings for an algorithm that compares whole, raw scores."""
+    env = given.env
+    life_loss = env.atari and env.atari.life_loss
+    if env.clip_rewards is True or life_loss:
+        raise InputError(
+            f"env.{'atari.life_loss' if life_loss else 'clip_rewards'} would be ignored, since "
+            f"{given.algorithm.name} compares the raw scores of whole episodes. Remove it."
+        )
+    return env.model_copy(update={"clip_rewards": False})
+
+
+def _device(name: str, algorithm: AlgorithmSettings) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise InputError(f"learner.device is {name!r}, but should be auto, cpu, cuda or cuda:N.")
     gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
     if name == "auto":
-        return "cuda" if gpus else "cpu"
+        return "cuda" if gpus and algorithm.uses_gradients else "cpu"
     if name != "cpu" and (torch.device(name).index or 0) >= gpus:
         raise InputError(
             f"learner.device: {name} needs that CUDA GPU, and torch {torch.__version__} finds "
             f"{gpus or 'none'} here. Set learner.device=cpu, or run on a machine that has it."
         )
+    if name != "cpu" and not algorithm.uses_gradients:
+        raise InputError(f"learner.device would be ignored: {algorithm.name} has no use for a GPU.")
     return name
 
 
-def _network(given: NetworkSettings, codec: ObservationCodec) -> NetworkSettings:
+def _network(
+    given: NetworkSettings, codec: ObservationCodec, default_hidden: list[int]
+) -> NetworkSettings:
     name: str = given.name
     if name == "auto":
         side = min(codec.shape[1:]) if codec.is_image and given.hidden is None else 0
         name = "nature" if side >= 64 else "small_cnn" if side >= 18 else "mlp"
     if name == "mlp":
-        hidden = [64, 64] if given.hidden is None else given.hidden
+        hidden = default_hidden if given.hidden is None else given.hidden
         return given.model_copy(update={"name": name, "hidden": hidden})
     if not codec.is_image:
         raise InputError(
@@ -129,5 +149,6 @@ def _machine(
         envs = plan.copies
         if plan.shared_out:
             envs = max(math.ceil(envs / count), min(envs, _MIN_COPIES_PER_ACTOR))
+        envs = min(envs, plan.most_per_actor)
     actors = given.actors.model_copy(update={"count": count, "envs": envs})
     return actors, LearnerSettings(device=device, threads=threads)

@@ -16,6 +16,7 @@ class _Abandoned(BaseException):
 class SerialPool:
     def __init__(self, job: Job, should_stop: Callable[[], bool]) -> None:
         self._job, self._should_stop = job, should_stop
+        self.setup = job.setup
         self._actors: dict[int, Actor] = {}
         self._work: deque[tuple[int, int | Order]] = deque()  # A life to begin, or an order
 

@@ -16,14 +16,14 @@ Snapshot = dict[str, Any]
 class Tally:
     """Written by the loop. `snapshot` may be called from any thread."""
 
-    def __init__(self, started: float, copies_playing: int) -> None:
+    def __init__(self, started: float, scored_copies: int) -> None:
         self._started = started
         self.env_steps = self.trained_steps = self.updates = self.episodes = 0
         self.actors = self.actor_restarts = 0
         self.return_mean: float | None = None
         self.figures: Metrics = {}
         # A score for every copy, so that one burst of time limits cannot pass for success.
-        self._scores: deque[float] = deque(maxlen=max(MIN_SCORE_WINDOW, copies_playing))
+        self._scores: deque[float] = deque(maxlen=max(MIN_SCORE_WINDOW, scored_copies))
 
     @property
     def seconds(self) -> float:

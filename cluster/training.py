@@ -46,23 +46,27 @@ def run_training(
     experiment, setup = resolved.experiment, resolved.setup
     config = experiment.model_dump() | {"out": str(folder.path)}
     resumes = resumed.run["resumes"] + 1 if resumed else 0
-    tally = Tally(started, copies_playing=int(experiment.actors.count) * setup.copies)
+    tally = Tally(started, resolved.scored_copies)
+    if resumed:
+        tally.load_state_dict(resumed.run["tally"])
     with ExitStack() as stack:
-        stack.enter_context(compute_threads(int(experiment.learner.threads)))
-        learner = ALGORITHMS[experiment.algorithm.name].learner(setup, experiment.learner.device)
-        if resumed:
-            learner.policy.load_state_dict(resumed.weights)
-            learner.load_state_dict(resumed.learner)
-            tally.load_state_dict(resumed.run["tally"])
         url = stack.enter_context(serve_metrics(experiment.metrics, tally))
         signals = stack.enter_context(StopSignals())
 
         def should_stop() -> bool:
             return bool(signals.received or limit_reached(experiment.stop, tally))
 
-        # Nothing is written until here, so bad input leaves the folder as it was.
-        pool = None if should_stop() else _open_pool(resolved, resumes, should_stop, stack)
+        pool = _open_pool(resolved, resumes, should_stop, stack)
         signals.install()  # Ray has put in a SIGTERM handler of its own.
+        stack.enter_context(compute_threads(int(experiment.learner.threads)))
+        learner = ALGORITHMS[experiment.algorithm.name].learner(
+            pool.setup, experiment.learner.device
+        )
+        if resumed:
+            learner.policy.load_state_dict(resumed.weights)
+            learner.load_state_dict(resumed.learner)
+
+        # Nothing is written until here, so bad input leaves the folder as it was.
         folder.write_config(config)
         folder.write_status("running", url)
         state = "failed"
@@ -84,7 +88,7 @@ def run_training(
 
         if not resumed:
             save()  # So that the run can be resumed whenever it is killed.
-        if pool:
+        if not should_stop():
             log.info("%s Run folder: %s", _describe(resolved), folder.path)
             try:
                 run_loop(
@@ -106,8 +110,10 @@ def _open_pool(
 ) -> Pool:
     experiment = resolved.experiment
     address, make_actor = experiment.cluster.address, ALGORITHMS[experiment.algorithm.name].actor
-    if address == "serial":
-        job = Job(make_actor, resolved.setup, int(experiment.learner.threads), resumes)
+    threads = int(experiment.learner.threads) if address == "serial" else 1
+    job = Job(make_actor, resolved.setup, threads, resumes)
+    job = job.sharing(experiment.algorithm.shared(experiment.seed))
+    if address == "serial" or should_stop():  # A run that is over already needs no Ray.
         return stack.enter_context(closing(SerialPool(job, should_stop)))
     is_local = address == "local"
     # A private Ray is told of one CPU for each actor, so that more actors than cores still fit.
@@ -116,7 +122,6 @@ def _open_pool(
     )
     from cluster.ray_pool import RayPool
 
-    job = Job(make_actor, resolved.setup, 1, resumes)
     return stack.enter_context(closing(RayPool(job, experiment.actors.timeout_s, is_local)))
 
 
@@ -124,6 +129,7 @@ def _describe(resolved: Resolved) -> str:
     experiment = resolved.experiment
     return (
         f"Training {experiment.algorithm.name} on {experiment.env.id} "
-        f"with {experiment.network.name}: {experiment.actors.count} x {experiment.actors.envs} envs "
-        f"({experiment.cluster.address}), learner on {experiment.learner.device}."
+        f"with {experiment.network.name}: {experiment.actors.count} x "
+        f"{experiment.actors.envs} envs ({experiment.cluster.address}), "
+        f"learner on {experiment.learner.device}."
     )

@@ -48,7 +48,9 @@ def validate(tree: Tree, algorithm_defaults: Tree | None = None) -> Experiment:
         hint = f" {name!r} is unknown.{did_you_mean(str(name), ALGORITHMS)}" if name else ""
         problems["algorithm.name"] = [f"must be one of {', '.join(ALGORITHMS)}.{hint}"]
     if problems:
-        lines = (f"{key} {' or '.join(dict.fromkeys(texts))}" for key, texts in problems.items())
+        lines = (
+            f"{key} {' or '.join(dict.fromkeys(texts))}".lstrip() for key, texts in problems.items()
+        )
         raise InputError("\n".join(lines))
     return experiment
 
@@ -63,6 +65,8 @@ def _explain(
         return key, _explain_unknown(key, details["input"], algorithm)
     if details["type"] == "missing":
         return ".".join(map(str, path)), "is missing. Set it in the experiment or as key=value."
+    if details["type"] == "value_error":  # A check across keys, which names them itself
+        return "", str(details["ctx"]["error"])
     # After the keys, pydantic's path names the alternatives of a union.
     keys, value = [], tree
     for part in path:
@@ -70,7 +74,7 @@ def _explain(
             break
         keys.append(str(part))
         value = value[part]
-    wanted = details["msg"].removeprefix("Input should be ").removeprefix("Value error, ")
+    wanted = details["msg"].removeprefix("Input should be ")
     if details["type"] == "model_type":
         wanted = "a section of keys and values"
     elif wanted == details["msg"]:
@@ -79,14 +83,16 @@ def _explain(
 
 
 def _explain_unknown(key: str, value: Any, algorithm: str | None) -> str:
-    keys_of = {name: set(_keys(each.settings, "algorithm.")) for name, each in ALGORITHMS.items()}
+    keys_of = {
+        name: set(setting_keys(each.settings, "algorithm.")) for name, each in ALGORITHMS.items()
+    }
     owners = [name for name, keys in keys_of.items() if key in keys]
     if owners:
         return f"would be ignored by {algorithm}; it belongs to {', '.join(owners)}. Remove it."
     if key == "replay":
         given = ", ".join(f"replay.{name}" for name in value) if isinstance(value, dict) else "it"
         return f"would be ignored, since {algorithm} uses no replay. Remove {given}."
-    known = sorted({*_keys(Experiment, ""), *keys_of.get(algorithm or "", ())})
+    known = sorted({*setting_keys(Experiment, ""), *keys_of.get(algorithm or "", ())})
     section, _, leaf = key.rpartition(".")
     siblings = {k.rpartition(".")[2]: k for k in known if k.rpartition(".")[0] == section}
     leaves = {k.rpartition(".")[2]: k for k in known} | siblings
@@ -96,10 +102,10 @@ def _explain_unknown(key: str, value: Any, algorithm: str | None) -> str:
     return f"is not a setting. The keys here are: {', '.join(siblings)}."
 
 
-def _keys(model: type[Settings], prefix: str) -> Iterator[str]:
+def setting_keys(model: type[Settings], prefix: str) -> Iterator[str]:
     for name, field in model.model_fields.items():
         key = prefix + (field.alias or name)
         yield key
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, Settings):
-                yield from _keys(kind, f"{key}.")
+                yield from setting_keys(kind, f"{key}.")

@@ -20,10 +20,16 @@ def orthogonalize(matrix: Tensor) -> Tensor:
     if len(matrix) > matrix.shape[1]:
         return orthogonalize(matrix.T).T
     x = matrix / (matrix.norm() + 1e-12)
-    for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x
+    # Each round multiplies x by a polynomial in its small Gram matrix. Collecting those factors
+    # touches the wide x twice instead of ten times.
+    gram, product = x @ x.T, torch.eye(len(x), device=x.device)
+    for remaining in reversed(range(5)):
+        factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        factor.diagonal().add_(3.4445)
+        product = factor if remaining == 4 else factor @ product
+        if remaining:
+            gram = factor @ gram @ factor
+    return product @ x
 
 
 class Optimizer:
@@ -39,6 +45,8 @@ class Optimizer:
         self.gradient = policy.gradient_buffer()
         self._max_grad_norm = max_grad_norm
         self._beta1, self._beta2 = momentum, 0.99 if name == "muon" else 0.999
+        # At Muon's rate, each step of a head would shake the outputs more than actions differ.
+        self._adam_share = 0.25 if name == "muon" else 1.0
         self._momentum, self._squares = torch.zeros_like(policy.flat), torch.zeros_like(policy.flat)
         vectors = (policy.flat, self.gradient, self._momentum, self._squares)
         self._matrices: list[list[Tensor]] = []
@@ -74,7 +82,7 @@ class Optimizer:
         adam(
             weights, gradients, momenta, squares, [], list(self._steps.unbind()),
             fused=True, amsgrad=False, maximize=False, weight_decay=0.0,
-            lr=lr, beta1=self._beta1, beta2=self._beta2, eps=1e-8,
+            lr=lr * self._adam_share, beta1=self._beta1, beta2=self._beta2, eps=1e-8,
         )  # fmt: skip
         self.gradient.zero_()
         return norm

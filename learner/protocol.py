@@ -5,7 +5,7 @@ answers each with a packet, and the learner updates from the packets.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -25,18 +25,26 @@ class Plan(NamedTuple):
     copies: int  # Env copies that fill one update
     shared_out: bool  # Whether the actors divide those between them, or each has as many
     learner: Literal["light", "takes_turns", "overlaps"]  # Its work, beside the actors'
+    most_per_actor: int = 65_536
+    scored_copies: int | None = None  # Those that play for the score, if not all do
 
 
 class AlgorithmSettings(Settings):
     name: str
 
     head: ClassVar[Head]
+    uses_gradients: ClassVar[bool] = True
     # Defaults that replace those of the fields, by kind of env.
     image_defaults: ClassVar[dict[str, Any]] = {}
     box_defaults: ClassVar[dict[str, Any]] = {}
+    default_hidden: ClassVar[list[int]] = [64, 64]
 
-    def plan(self) -> Plan:
+    def plan(self, spec: PolicySpec) -> Plan:
         raise NotImplementedError
+
+    def shared(self, seed: int) -> Arrays:
+        """Large constant arrays, which a pool holds once per machine for both halves to read."""
+        return {}
 
 
 SettingsT = TypeVar("SettingsT", bound=AlgorithmSettings, covariant=True)
@@ -51,6 +59,7 @@ class Setup(Generic[SettingsT]):
     spec: PolicySpec
     seed: int
     copies: int  # Env copies in each actor
+    shared: Arrays = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

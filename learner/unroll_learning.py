@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from actors.policy import Arrays
+from actors.policy import Arrays, PolicySpec
 from actors.settings import Count, Whole
 from learner.batches import Batch, to_batch
 from learner.gradient_descent import GradientLearner, GradientSettings
@@ -16,7 +16,7 @@ class UnrollSettings(GradientSettings):
     batch_steps: Count = 2048
     max_lag: Whole | None = 0
 
-    def plan(self) -> Plan:
+    def plan(self, spec: PolicySpec) -> Plan:
         copies = math.ceil(self.batch_steps / self.unroll)
         return Plan(copies, True, "takes_turns" if self.max_lag == 0 else "overlaps")
 

@@ -3,10 +3,15 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
+from gymnasium import spaces
+
 import troupe
+from actors.policy import Policy, PolicySpec
 from actors.seeds import stream
+from actors.spaces import describe_actions, describe_observations
 from cluster.resolution import resolve
 from learner.algorithms import ALGORITHMS
 from learner.protocol import ActorContext
@@ -14,6 +19,12 @@ from troupe.experiments import override
 
 GRADIENT_ALGORITHMS = ["a3c", "impala", "ppo", "pqn"]
 TROUPE = str(Path(sys.executable).with_name("troupe"))
+VECTOR = spaces.Box(-1, 1, (3,))
+
+
+def make_policy(network="mlp", observations=VECTOR, actions=None, head="actor_critic", seed=0):
+    described = describe_observations(observations), describe_actions(actions or spaces.Discrete(3))
+    return Policy(PolicySpec(*described, 1, network, [8, 8], True, head), seed)
 
 
 def tiny(algorithm, env, steps=1000, **kwargs):
@@ -27,7 +38,9 @@ def tiny(algorithm, env, steps=1000, **kwargs):
         "stop.steps": steps,
     }
     if algorithm in GRADIENT_ALGORITHMS:
-        settings |= {"algorithm.unroll": 16, "algorithm.lr": 3e-3}
+        settings |= {"algorithm.unroll": 16, "algorithm.lr": 3e-3, "learner.threads": 1}
+    else:
+        settings |= {"algorithm.population": 8, "algorithm.noise_size": 10**6}
     if algorithm in ("impala", "ppo", "pqn"):
         settings["algorithm.batch_steps"] = 64
     return settings
@@ -40,6 +53,7 @@ def train(folder, settings, more=None):
 def halves(settings, device="cpu"):
     """An algorithm's actor and learner, with no pool between them."""
     setup = resolve(override({}, settings)).setup
+    setup = replace(setup, shared=setup.settings.shared(setup.seed))
     algorithm = ALGORITHMS[setup.settings.name]
     actor = algorithm.actor(setup, ActorContext(stream(0), 1, lambda: None))
     return actor, algorithm.learner(setup, device)

@@ -66,12 +66,12 @@ class Mine(Cue):
         assert ray.util.get_node_ip_address() == "127.0.0.1"
         return super().reset(**options)
 gymnasium.register("Mine-v0", Mine)
-for name in {GRADIENT_ALGORITHMS}:
+for name in {[*GRADIENT_ALGORITHMS, "es"]}:
     more = {{"env.id": "Mine-v0", "cluster.address": "local", "stop.return": 1, "actors.count": 2}}
     run = troupe.train(tiny(name, "Cue", 10**6) | more)
     print(run.stopped_by, os.environ["HOME"] == before["HOME"], ray.is_initialized())
 """)
-    assert result.stdout == "stop.return True False\n" * 4, result.stderr
+    assert result.stdout == "stop.return True False\n" * 5, result.stderr
 
 
 @pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -139,6 +139,23 @@ def test_an_actor_that_dies_or_hangs_is_replaced(tmp_path, fault, cause):
     assert result.returncode == 0, result.stderr
     assert cause in result.stderr
     assert lines("run", "metrics")[-1]["actor_restarts"] == 1
+
+
+def test_es_goes_on_past_a_hung_actor_and_maps_one_noise_table(tmp_path):
+    settings = tiny("es", "Faulty", 10**9, fault="block", once="marker") | ON_RAY
+    process = start(tmp_path, "train", *words(settings | {"algorithm.noise_size": 5e7}))
+    try:
+        wait_until(lambda: Path("marker").exists() and lines("run", "metrics")[-1]["updates"] > 5)
+        driver = psutil.Process(process.pid)
+        family = [driver, *driver.children(recursive=True)]
+        private = [m.anonymous for member in family for m in member.memory_maps(grouped=False)]
+        tables = [size for size in private if abs(size - 2e8) < 2e6]
+    finally:
+        process.terminate()
+        finish(process)
+    last = lines("run", "metrics")[-1]
+    assert (last["actor_restarts"], tables) == (0, [])
+    assert last["dropped_share"] > 0
 
 
 def test_a_slow_env_is_not_taken_for_a_hung_one(tmp_path):

@@ -107,12 +107,30 @@ def test_a_malformed_file_is_refused_with_its_cause(text, message):
         ("learner.device=cuda:99", "needs that CUDA GPU"),
         ("learner.device=gpu", "auto, cpu, cuda"),
         ("cluster.address=seriall", "local, serial"),
+        ("env.backend=envpool env.id=Acrobott-v1", "nearest are Acrobot-v1"),
+        ("env.backend=envpool env.kwargs.num_envs=3", "takes no num_envs"),
+        ("env.backend=envpool env.id=ALE/Pong-v5", "already runs in C"),
         ("stop.steps", "Write key=value"),
     ],
 )
 def test_a_bad_setting_is_refused_by_name(words, message):
     with pytest.raises(troupe.InputError, match=message):
         resolved(CLEAN, *words.split())
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("algorithm.population=7", "^algorithm.population is 7, but mirrored"),
+        ("algorithm.sigma=0", "algorithm.sigma is 0, but should be greater than 0"),
+        ("algorithm.noise_size=1000", r"algorithm.noise_size \(1,000\) must exceed .* 4,610"),
+        ("algorithm.gamma=0.9", "ignored by es"),
+        ("env.clip_rewards=true", "env.clip_rewards would be ignored"),
+    ],
+)
+def test_a_bad_search_is_refused_by_name(word, message):
+    with pytest.raises(troupe.InputError, match=message):
+        resolved(recipes()["cartpole-es"].read_text(), word)
 
 
 def test_a_missing_simulator_names_the_extra(monkeypatch):

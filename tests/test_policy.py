@@ -4,22 +4,17 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from helpers import make_policy
 from hypothesis import given
 from hypothesis import strategies as st
 
+from actors.exploration import Explorer
 from actors.moments import Moments, ObservationNormalizer
-from actors.policy import Policy, PolicySpec
 from actors.spaces import ActionCodec, ObservationCodec, describe_actions, describe_observations
 from learner.optimizer import Optimizer, orthogonalize
 from troupe import RunError
 
 FRAMES = spaces.Box(0, 255, (4, 84, 84), np.uint8)
-VECTOR = spaces.Box(-1, 1, (3,))
-
-
-def make_policy(network="mlp", observations=VECTOR, actions=None, head="actor_critic", seed=0):
-    described = describe_observations(observations), describe_actions(actions or spaces.Discrete(3))
-    return Policy(PolicySpec(*described, 1, network, [8, 8], True, head), seed)
 
 
 @pytest.mark.parametrize(
@@ -134,3 +129,17 @@ def test_a_gradient_that_is_not_finite_is_never_applied(name):
     with pytest.raises(RunError, match="no longer finite"):
         optimizer.step(1e-3)
     assert torch.equal(policy.flat, before)
+
+
+def test_epsilon_is_shared_evenly_among_all_actions():
+    q_values = np.tile([2.0, 1.0], (20_000, 1))
+    chosen = Explorer(20_000, np.random.default_rng(0)).choose(q_values, 0.2, detour_rate=0)
+    assert chosen.mean() == pytest.approx(0.1, abs=0.01)
+
+
+def test_detours_hold_an_action_and_begin_only_in_bleak_states():
+    explorer, q_values = Explorer(2, np.random.default_rng(0)), np.array([[-1, -2.0], [5, 4]])
+    explorer.calibrate(np.arange(-1, 9))
+    bleak, hopeful = np.transpose([explorer.choose(q_values, 0, 0.02) for _ in range(9000)])
+    assert not hopeful.any()
+    assert bleak.sum() / (np.diff(bleak) == 1).sum() == pytest.approx(4.5, abs=0.8)

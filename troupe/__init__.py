@@ -49,5 +49,7 @@ def _refuse_shadows() -> None:
             )
 
 
-if sys.argv[:1] != ["-m"]:  # `python -m troupe` puts its path in order by itself.
+# The command orders its own import path, and must not wait for Gymnasium just to print help.
+if [Path(word).name for word in sys.orig_argv[1:3] if word != "-m"][:1] != ["troupe"]:
     _refuse_shadows()
+    importlib.import_module("actors.shock")  # So that gymnasium.make knows troupe/Shock-v0.

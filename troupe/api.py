@@ -117,7 +117,12 @@ def _source(checkpoint: Checkpoint) -> EnvSource:
 
 
 def _require_same_policy(before: Tree, after: Tree) -> None:
-    fixed = [("algorithm", "name"), ("algorithm", "optimizer"), ("env", "id")]
+    fixed = [
+        ("algorithm", "name"),
+        ("algorithm", "optimizer"),
+        ("algorithm", "virtual_batch"),
+        ("env", "id"),
+    ]
     for section, key in [*fixed, *(("network", key) for key in before["network"])]:
         was, keys = before[section].get(key), after.get(section)
         if was is not None and isinstance(keys, dict) and keys.get(key, was) != was:

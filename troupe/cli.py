@@ -126,7 +126,7 @@ def evaluate(
 def recipes() -> None:
     """List the built-in experiments."""
     for name, path in recipe_files.recipes().items():
-        print(f"{name:<18}{recipe_files.summary(path)}")
+        print(f"{name:<19}{recipe_files.summary(path)}")
 
 
 def main() -> None:

@@ -1,11 +1,23 @@
 """The algorithms, by the name that an experiment gives."""
 
-from learner.algorithms import a3c, impala, ppo, pqn
+from functools import partial
+
+from learner.algorithms import a3c, es, hill_climb, impala, ppo, pqn
 from learner.protocol import Algorithm
+from learner.search import Search, SearchSettings
+from learner.search_actor import SearchActor
+from learner.search_learner import SearchLearner
+
+
+def _searching(settings: type[SearchSettings], search: type[Search]) -> Algorithm:
+    return Algorithm(settings, partial(SearchActor, search), partial(SearchLearner, search))
+
 
 ALGORITHMS: dict[str, Algorithm] = {
     "a3c": Algorithm(a3c.A3CSettings, a3c.A3CActor, a3c.A3CLearner),
     "impala": Algorithm(impala.ImpalaSettings, impala.ImpalaActor, impala.ImpalaLearner),
     "ppo": Algorithm(ppo.PPOSettings, ppo.PPOActor, ppo.PPOLearner),
     "pqn": Algorithm(pqn.PQNSettings, pqn.PQNActor, pqn.PQNLearner),
+    "es": _searching(es.ESSettings, es.ESSearch),
+    "hill_climb": _searching(hill_climb.HillClimbSettings, hill_climb.HillClimbSearch),
 }

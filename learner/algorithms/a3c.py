@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from actors.policy import Arrays
+from actors.policy import Arrays, PolicySpec
 from actors.settings import Auto, Whole
 from actors.unrolls import Unroll
 from learner.batches import outcomes_of
@@ -39,7 +39,7 @@ class A3CSettings(ActorCriticSettings):
     momentum: Momentum = 0.0  # It would add to the delay of gradients that are late already.
     max_staleness: Whole | Auto = "auto"
 
-    def plan(self) -> Plan:
+    def plan(self, spec: PolicySpec) -> Plan:
         return Plan(copies=32, shared_out=False, learner="light")
 
 

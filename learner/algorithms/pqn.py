@@ -2,17 +2,16 @@
 
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from actors.exploration import Explorer
 from actors.policy import Head
 from actors.settings import Count, Positive, Share
 from learner.batches import Batch, minibatches, outcomes_of
 from learner.gradient_descent import GradientActor, linear_schedule
 from learner.losses import value_loss
 from learner.optimizer import OptimizerName
-from learner.protocol import Packet
+from learner.protocol import ActorContext, Packet, Setup
 from learner.returns import lambda_advantages
 from learner.unroll_learning import UnrollLearner, UnrollSettings
 
@@ -24,6 +23,7 @@ class PQNSettings(UnrollSettings):
         "minibatch_steps": 128,
         "epochs": 2,
         "lr": 2e-3,
+        "detour_rate": 0.07,
         "scale_rewards": False,
     }
 
@@ -34,23 +34,28 @@ class PQNSettings(UnrollSettings):
     minibatch_steps: Count = 256
     epsilon_start: Share = 1.0
     epsilon_end: Share = 0.005
-    epsilon_decay_steps: Count = 40_000
+    epsilon_decay_steps: Count = 20_000
+    detour_rate: Share = 0.0
+    detour_decay_steps: Count = 250_000
 
     def epsilon(self, step: int) -> float:
         return linear_schedule(self.epsilon_start, self.epsilon_end, self.epsilon_decay_steps, step)
 
 
 class PQNActor(GradientActor[PQNSettings]):
+    def __init__(self, setup: Setup[PQNSettings], context: ActorContext) -> None:
+        super().__init__(setup, context)
+        self._explorer = Explorer(setup.copies, context.rng)
+
     @torch.inference_mode()
     def collect(self, task: int) -> Packet:
-        epsilon = self.settings.epsilon(task)
-
-        def choose(q_values: NDArray) -> NDArray:
-            copies, actions = q_values.shape
-            explore = self.rng.random(copies) < epsilon
-            return np.where(explore, self.rng.integers(actions, size=copies), q_values.argmax(1))
-
-        unroll, _, values = self.unroll_with_values(choose)
+        settings = self.settings
+        epsilon = settings.epsilon(task)
+        detour_rate = linear_schedule(settings.detour_rate, 0.0, settings.detour_decay_steps, task)
+        unroll, _, values = self.unroll_with_values(
+            lambda q_values: self._explorer.choose(q_values, epsilon, detour_rate)
+        )
+        self._explorer.calibrate(values.numpy())
         return self.unroll_packet(unroll, values=values.numpy())
 
 

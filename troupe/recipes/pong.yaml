@@ -4,5 +4,5 @@ env:
   atari: {frame_size: 42, sticky_actions: 0}
 algorithm:
   name: pqn
-  lr_decay_steps: 400_000
+  lr_decay_steps: 600_000
 stop: {return: 18, steps: 2e6}

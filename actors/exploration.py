@@ -1,0 +1,37 @@
+"""Choosing actions from Q values."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+_BLEAK_SHARE, _LONGEST_DETOUR = 0.2, 8
+
+
+class Explorer:
+    """Epsilon-greedy, with detours: one random action, held for several steps.
+
+    Single random steps cannot leave a rut that takes several steps to leave, because the greedy
+    policy undoes each. Detours begin only in the bleakest states, where there is least to lose.
+    """
+
+    def __init__(self, copies: int, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self._held, self._steps_left = np.zeros((2, copies), np.int64)
+        self._bleak_below = -np.inf
+
+    def calibrate(self, values: NDArray) -> None:
+        """Judge from these recent values which states count as bleak."""
+        self._bleak_below = float(np.quantile(values, _BLEAK_SHARE))
+
+    def choose(self, q_values: NDArray, epsilon: float, detour_rate: float) -> NDArray:
+        (copies, actions), rng = q_values.shape, self._rng
+        random = rng.integers(actions, size=copies)
+        chosen = np.where(rng.random(copies) < epsilon, random, q_values.argmax(1))
+        if not detour_rate:
+            return chosen
+        is_bleak = q_values.max(1) < self._bleak_below
+        begins = is_bleak & (self._steps_left <= 0) & (rng.random(copies) < detour_rate)
+        self._held[begins] = random[begins]
+        self._steps_left[begins] = rng.integers(_LONGEST_DETOUR, size=begins.sum()) + 1
+        chosen = np.where(self._steps_left > 0, self._held, chosen)
+        self._steps_left -= 1
+        return chosen

@@ -1,0 +1,108 @@
+"""Playing many members at once, on each kind of arena."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from helpers import GRADIENT_ALGORITHMS, make_policy, train
+
+import troupe
+from actors.arenas import SeparateEnvs, make_arena
+from actors.envs import find_env
+from actors.episodes import play
+from actors.population import Population, batched_network, normalize_virtually
+from actors.settings import EnvSettings
+
+IMAGES = spaces.Box(0, 255, (3, 40, 36), np.uint8)
+NETWORKS = ["mlp", "small_cnn", "nature", "impala_resnet"]
+
+
+def images(count):
+    return np.random.default_rng(0).integers(0, 256, (count, *IMAGES.shape), np.uint8)
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+@torch.no_grad()
+def test_the_batched_pass_equals_one_pass_per_member(network):
+    policy, inputs = make_policy(network, IMAGES, head="direct"), torch.from_numpy(images(3))
+    noise = torch.randn(3, len(policy.flat), generator=torch.Generator().manual_seed(0))
+    weights = policy.flat + 0.02 * noise
+    outputs = batched_network(policy, weights)(inputs)
+    for member, observation, output in zip(weights, inputs, outputs, strict=True):
+        policy.flat.copy_(member)
+        torch.testing.assert_close(
+            policy.action_outputs(observation[None])[0], output, atol=1e-4, rtol=1e-4
+        )
+
+
+@pytest.mark.parametrize("network", NETWORKS[:3])
+@torch.no_grad()
+def test_virtual_batch_normalisation_equals_batch_norm_on_the_reference(network):
+    policy, reference = make_policy(network, IMAGES, head="direct"), images(16)
+    policy.flat += 0.02 * torch.randn(len(policy.flat), generator=torch.Generator().manual_seed(0))
+    x = policy.normalizer(torch.from_numpy(reference))
+    for layer in policy.torso:
+        x = layer(x)
+        if hasattr(layer, "bias"):
+            x = torch.nn.functional.batch_norm(x, None, None, None, layer.bias, True, eps=1e-3)
+    expected = policy.action_head(x)
+    normalize_virtually(policy, reference)
+    torch.testing.assert_close(
+        policy.action_outputs(torch.from_numpy(reference)), expected, atol=1e-3, rtol=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("env_id", "backend"),
+    [("CartPole-v1", "gymnasium"), ("troupe/Shock-v0", "gymnasium"), ("Hopper-v5", "envpool")],
+)
+def test_refilling_copies_plays_each_member_as_it_would_play_alone(env_id, backend):
+    source = find_env(EnvSettings(id=env_id, backend=backend))
+    policy = make_policy("mlp", *source.spaces(), head="direct")
+    weights = np.random.default_rng(0).standard_normal((11, len(policy.flat)), np.float32)
+
+    def played(arena):
+        seats = torch.zeros(arena.size, len(policy.flat))
+        population = Population(policy, seats, lambda i, out: np.copyto(out, weights[i]))
+        return play(arena, population, np.arange(11), max_length=60), population.moments
+
+    together, moments = played(make_arena(source, policy.observations, 5, exact_seeds=True))
+    alone, _ = played(SeparateEnvs(source, policy.observations, 1))
+    assert together.lengths.tolist() == alone.lengths.tolist()
+    assert together.scores == pytest.approx(alone.scores, abs=0.05)
+    assert moments.variance.max() > 0
+
+
+def test_envpool_refills_single_copies_without_disturbing_the_others():
+    source = find_env(EnvSettings(id="CartPole-v1", backend="envpool"))
+    policy = make_policy("mlp", *source.spaces(), head="direct")
+
+    class Balancer:
+        """Balances in even episodes, and falls over at once in odd ones."""
+
+        episodes = np.zeros(4, int)
+
+        def seat(self, copies, episodes):
+            self.episodes[copies] = episodes
+
+        def act(self, copies, observations):
+            return (observations @ [0.1, 0.3, 3, 1] > 0) * (self.episodes[copies] % 2 == 0) * 1
+
+    arena = make_arena(source, policy.observations, 4, exact_seeds=False)
+    scores, lengths, _ = play(arena, Balancer(), np.arange(13), max_length=999)
+    assert scores.tolist() == lengths.tolist()
+    assert (lengths[::2] == 500).all()
+    assert (lengths[1::2] < 13).all()
+
+
+@pytest.mark.parametrize("algorithm", [*GRADIENT_ALGORITHMS, "es", "hill_climb"])
+def test_every_algorithm_runs_on_envpool(algorithm):
+    settings = {"env.id": "CartPole-v1", "env.backend": "envpool", "algorithm.name": algorithm}
+    run = train(
+        "run", settings, {"cluster.address": "serial", "stop": {"return": 60, "steps": 1e6}}
+    )
+    assert run.stopped_by == "stop.return"
+    assert troupe.evaluate(run.path, 3) == troupe.evaluate(run.path, 3)
+    env = troupe.make_env(run.path)
+    assert np.array_equal(env.reset(seed=4)[0], env.reset(seed=4)[0])
+    assert env.step(troupe.load_policy(run.path).act(env.reset()[0]))[1] == 1

@@ -1,0 +1,8 @@
+# Pong with evolution strategies, as Salimans et al. ran it. This one wants hundreds of cores.
+env:
+  id: ALE/Pong-v5
+  atari: {sticky_actions: 0}
+algorithm: {name: es, population: 256, max_episode_steps: 5000}
+network: {name: mnih2013}
+actors: {envs: 16}
+stop: {return: 18, steps: 2.5e8}
