@@ -8,21 +8,32 @@ import os
 import shutil
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 import psutil
 
+_START_UP_S, _LATER_SCAN_S = 20, 30
+
+
+def _ray_processes(driver_pid: int, folder: str) -> Iterator[psutil.Process]:
+    with suppress(psutil.Error):
+        for child in psutil.Process(driver_pid).children():
+            with suppress(psutil.Error):
+                if child.pid != os.getpid() and any(folder in word for word in child.cmdline()):
+                    yield from (child, *child.children(recursive=True))
+
 
 def watch(driver_pid: int, folder: str) -> None:
     processes: set[psutil.Process] = set()
+    seconds = 0
     while os.getppid() == driver_pid:
-        processes = {process for process in processes if process.is_running()}
-        with suppress(psutil.Error):
-            for child in psutil.Process(driver_pid).children():
-                with suppress(psutil.Error):
-                    if child.pid != os.getpid() and any(folder in word for word in child.cmdline()):
-                        processes |= {child, *child.children(recursive=True)}
+        # The agents appear as Ray starts, and a scan every second would cost 2% of a core.
+        if seconds < _START_UP_S or seconds % _LATER_SCAN_S == 0:
+            processes = {process for process in processes if process.is_running()}
+            processes.update(_ray_processes(driver_pid, folder))
         time.sleep(1)
+        seconds += 1
     for process in processes:
         with suppress(psutil.Error):
             process.kill()  # psutil makes sure that the id has not passed to another process.

@@ -51,7 +51,7 @@ def run_loop(
                     if learner.receive(slot, packet):
                         tally.add_episodes(packet)
                         reporter.log_episodes(slot, packet.episodes)
-                case Lost(slot, cause):
+                case Lost(slot, cause) if not should_stop():  # A signal may have hit actors too.
                     learner.forget(slot)
                     roster.replace(slot, cause)
                     tally.actor_restarts += 1

@@ -32,13 +32,14 @@ class _Member:
 
 
 class RayPool:
-    def __init__(self, job: Job, timeout_s: float, on_this_machine: bool) -> None:
+    def __init__(self, job: Job, timeout_s: float, is_private: bool) -> None:
         # Ray hands out arrays as views of each machine's object store.
         self._shared = ray.put(job.setup.shared)
         self.setup = replace(job.setup, shared=ray.get(self._shared))
         self._job = ray.put(cloudpickle.dumps(job.sharing({})))
         self._timeout_s, self._pulse_s = timeout_s, timeout_s / _PULSES_PER_TIMEOUT
-        self._surroundings = Surroundings.here() if on_this_machine else None
+        self._is_private = is_private
+        self._surroundings = Surroundings.here() if is_private else None
         self._worker: Any = ray.remote(RayWorker).options(
             num_cpus=job.threads, enable_task_events=False
         )
@@ -79,7 +80,9 @@ class RayPool:
             member.handle.close.remote() for member in self._members.values() if member.ready
         ]
         ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_TIMEOUT_S)
-        for slot in list(self._members):
+        # A private Ray takes its actors with it. It may be gone already, if a signal went to the
+        # whole process group, and each call to it would then wait for a minute.
+        for slot in [] if self._is_private else list(self._members):
             self._remove(slot)
 
     def _receive(self, slot: int) -> Event:

@@ -20,7 +20,7 @@ from actors.unrolls import Unroll, Unroller
 from learner.checkpoints import State
 from learner.inbox import Inbox
 from learner.losses import masked_mean, standardize, value_loss
-from learner.optimizer import Optimizer, OptimizerName
+from learner.optimizer import Optimizer
 from learner.protocol import (
     ActorContext,
     AlgorithmSettings,
@@ -43,11 +43,12 @@ def linear_schedule(start: float, end: float, steps: int | None, step: int) -> f
 class GradientSettings(AlgorithmSettings):
     gamma: Share = 0.99
     unroll: UnrollLength = 32
-    optimizer: OptimizerName = "adam"
     momentum: Momentum = 0.9
     lr: Positive = 1e-3
     lr_decay_steps: Count | None = None
     lr_final_share: Share = 0.1
+    muon_lr: NonNegative = 0.0
+    muon_decay_steps: Count | None = None
     max_grad_norm: Positive = 0.5
     scale_rewards: bool = True
 
@@ -159,7 +160,6 @@ class GradientLearner(Generic[SettingsT]):
         self.policy = Policy(setup.spec, int(self.rng.integers(2**63)), device)
         self.optimizer = Optimizer(
             self.policy,
-            self.settings.optimizer,
             self.settings.momentum,
             self.settings.max_grad_norm,
         )
@@ -177,7 +177,9 @@ class GradientLearner(Generic[SettingsT]):
         return linear_schedule(settings.lr, final, settings.lr_decay_steps, self.trained_steps)
 
     def step(self) -> dict[str, float]:
-        return {"grad_norm": self.optimizer.step(self.lr)}
+        settings, done = self.settings, self.trained_steps
+        muon_lr = linear_schedule(settings.muon_lr, 0.0, settings.muon_decay_steps, done)
+        return {"grad_norm": self.optimizer.step(self.lr, muon_lr)}
 
     def orders(self, actors: Sequence[int]) -> Iterator[tuple[int, Order]]:
         for actor in self.inbox.assign(actors, self.version):

@@ -1,7 +1,6 @@
-"""Adam and Muon on a policy's flat weight vector."""
+"""Adam, with Muon on top, on a policy's flat weight vector."""
 
 import math
-from typing import Literal
 
 import torch
 from torch import Tensor
@@ -11,8 +10,6 @@ from torch.optim.adam import adam
 
 from actors.errors import RunError
 from actors.policy import Policy
-
-OptimizerName = Literal["adam", "muon"]
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
@@ -26,7 +23,7 @@ def orthogonalize(matrix: Tensor) -> Tensor:
     for remaining in reversed(range(5)):
         factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
         factor.diagonal().add_(3.4445)
-        product = factor if remaining == 4 else factor @ product
+        product = factor @ product
         if remaining:
             gram = factor @ gram @ factor
     return product @ x
@@ -35,36 +32,26 @@ def orthogonalize(matrix: Tensor) -> Tensor:
 class Optimizer:
     """Steps the policy along `gradient`, into which its backward passes add.
 
-    Muon gives every direction of a hidden layer's momentum the same step, scaled to the size
-    that Adam's would have. Heads, biases and norms are left to Adam.
+    Adam steps every weight. Muon can add a second step to the hidden layers, of equal length in
+    every direction of their momentum. That finds features sooner, but it also moves weights that
+    the current data does not pin down, which is why it can be faded out.
     """
 
-    def __init__(
-        self, policy: Policy, name: OptimizerName, momentum: float, max_grad_norm: float
-    ) -> None:
+    def __init__(self, policy: Policy, momentum: float, max_grad_norm: float) -> None:
         self.gradient = policy.gradient_buffer()
-        self._max_grad_norm = max_grad_norm
-        self._beta1, self._beta2 = momentum, 0.99 if name == "muon" else 0.999
-        # At Muon's rate, each step of a head would shake the outputs more than actions differ.
-        self._adam_share = 0.25 if name == "muon" else 1.0
+        self._weights, self._beta1, self._max_grad_norm = policy.flat, momentum, max_grad_norm
         self._momentum, self._squares = torch.zeros_like(policy.flat), torch.zeros_like(policy.flat)
-        vectors = (policy.flat, self.gradient, self._momentum, self._squares)
-        self._matrices: list[list[Tensor]] = []
-        adam_groups = [list(vectors)]
-        if name == "muon":
-            adam_groups, start = [], 0
-            for label, weight in policy.named_parameters():
-                group = [vector[start : start + weight.numel()] for vector in vectors]
-                start += weight.numel()
-                if weight.ndim > 1 and "torso" in label:
-                    self._matrices.append([part.view(len(weight), -1) for part in group[:3]])
-                else:
-                    adam_groups.append(group)
-        self._adam = [list(column) for column in zip(*adam_groups, strict=True)]
-        self._steps = torch.zeros(len(adam_groups), device=policy.flat.device)
+        self._steps = torch.zeros((), device=policy.flat.device)
+        sizes = [weight.numel() for weight in policy.parameters()]
+        parts = (vector.split(sizes) for vector in (policy.flat, self.gradient, self._momentum))
+        self._hidden = [
+            [view.view(len(weight), -1) for view in views]
+            for (name, weight), *views in zip(policy.named_parameters(), *parts, strict=True)
+            if weight.ndim > 1 and "torso" in name
+        ]
 
     @torch.no_grad()
-    def step(self, lr: float) -> float:
+    def step(self, lr: float, muon_lr: float = 0.0) -> float:
         """Apply the gradient, clear it, and return the norm that it had before clipping."""
         norm = math.sqrt(self.gradient.dot(self.gradient))
         if not math.isfinite(norm):
@@ -74,16 +61,15 @@ class Optimizer:
             )
         if norm > self._max_grad_norm:
             self.gradient.mul_(self._max_grad_norm / norm)
-        for weight, gradient, momentum in self._matrices:
-            momentum.lerp_(gradient, 1 - self._beta1)
-            direction = orthogonalize(gradient.lerp(momentum, self._beta1))
-            weight.sub_(direction, alpha=lr * 0.2 * math.sqrt(max(weight.shape)))
-        weights, gradients, momenta, squares = self._adam
         adam(
-            weights, gradients, momenta, squares, [], list(self._steps.unbind()),
+            [self._weights], [self.gradient], [self._momentum], [self._squares], [], [self._steps],
             fused=True, amsgrad=False, maximize=False, weight_decay=0.0,
-            lr=lr * self._adam_share, beta1=self._beta1, beta2=self._beta2, eps=1e-8,
+            lr=lr, beta1=self._beta1, beta2=0.999, eps=1e-8,
         )  # fmt: skip
+        for weight, gradient, momentum in self._hidden if muon_lr else ():
+            direction = orthogonalize(gradient.lerp(momentum, self._beta1))
+            # Scaled so that a rate means about what it does for Adam.
+            weight.sub_(direction, alpha=muon_lr * 0.2 * math.sqrt(max(weight.shape)))
         self.gradient.zero_()
         return norm
 

@@ -71,7 +71,9 @@ def start(folder, *arguments, prefix=()):
     """Start the command in a user's folder, which holds `tiny_envs.py`."""
     shutil.copy(Path(__file__).with_name("tiny_envs.py"), folder)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([*prefix, TROUPE, *map(str, arguments)], cwd=folder, **pipes)
+    return subprocess.Popen(
+        [*prefix, TROUPE, *map(str, arguments)], cwd=folder, start_new_session=True, **pipes
+    )
 
 
 def finish(process):

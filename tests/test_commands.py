@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import os
 import re
 import signal
 import subprocess
@@ -79,7 +80,9 @@ def test_a_signal_leaves_a_checkpoint_and_no_process(tmp_path, signum):
     process = start(tmp_path, "train", *words(tiny("impala", "Steady", 10**9) | ON_RAY))
     wait_for_updates("run")
     family = psutil.Process(process.pid).children(recursive=True)
-    process.send_signal(signum)
+    # Terminals and service managers signal the whole group; the out-of-memory killer does not.
+    (os.kill if signum == signal.SIGKILL else os.killpg)(process.pid, signum)
+    process.wait(timeout=30)
     result = finish(process)
     wait_until(lambda: not any(map(is_running, family)), timeout_s=30)
     steps = lines("run", "metrics")[-1]["env_steps"]

@@ -85,7 +85,7 @@ def test_a3c_and_impala_have_one_gradient_without_lag():
     for algorithm in ("a3c", "impala"):
         settings = tiny(algorithm, "Cue", space="image", length=3)
         actor, learner = halves(settings | {"algorithm.entropy_weight": 0.1})
-        learner.optimizer.step = lambda lr, held=learner: (
+        learner.optimizer.step = lambda *rates, held=learner: (
             gradients.append(held.optimizer.gradient) or 0
         )
         slot, order = next(learner.orders([0]))
@@ -121,3 +121,12 @@ def test_what_a_loaded_policy_offers():
     ]:
         with pytest.raises(troupe.InputError, match=message):
             misuse()
+
+
+@each_algorithm
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_a_cuda_learner_learns_and_its_run_goes_on_without_a_gpu(algorithm):
+    settings = tiny(algorithm, "Cue", 1500, space="image") | {"algorithm.lr": 1e-3}
+    train("run", settings, {"learner.device": "cuda"})
+    troupe.resume("run", {"learner.device": "cpu", "stop.steps": 1700})
+    assert troupe.evaluate("run", episodes=30).mean == 1

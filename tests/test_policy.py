@@ -97,7 +97,7 @@ def test_adam_with_clipping_matches_torch():
         make_policy("small_cnn", spaces.Box(0, 255, (2, 20, 20), np.uint8)) for _ in "ab"
     )
     optimizer, oracle = (
-        Optimizer(ours, "adam", 0.9, 0.5),
+        Optimizer(ours, 0.9, 0.5),
         torch.optim.Adam(theirs.parameters(), 1e-3),
     )
     frames = torch.from_numpy(np.random.default_rng(0).integers(0, 256, (4, 2, 20, 20), np.uint8))
@@ -121,13 +121,23 @@ def test_muon_keeps_singular_vectors_and_evens_out_singular_values(shape):
     assert 0.65 < core.diag().min() < core.diag().max() < 1.25
 
 
-@pytest.mark.parametrize("name", ["adam", "muon"])
-def test_a_gradient_that_is_not_finite_is_never_applied(name):
+def test_muon_adds_a_step_to_hidden_layers_only():
+    plain, boosted = make_policy(), make_policy()
+    for policy, muon_lr in ((plain, 0.0), (boosted, 0.01)):
+        optimizer = Optimizer(policy, 0.9, 0.5)
+        optimizer.gradient.normal_(generator=torch.Generator().manual_seed(0))
+        optimizer.step(1e-3, muon_lr)
+    weights = boosted.state_dict()
+    moved = {name for name, w in plain.named_parameters() if not torch.equal(w, weights[name])}
+    assert moved == {f"{torso}.{i}.weight" for torso in ("torso", "value_torso") for i in (0, 2)}
+
+
+def test_a_gradient_that_is_not_finite_is_never_applied():
     policy = make_policy()
-    optimizer, before = Optimizer(policy, name, 0.9, 0.5), policy.flat.clone()
+    optimizer, before = Optimizer(policy, 0.9, 0.5), policy.flat.clone()
     optimizer.gradient[3] = torch.nan
     with pytest.raises(RunError, match="no longer finite"):
-        optimizer.step(1e-3)
+        optimizer.step(1e-3, muon_lr=1e-3)
     assert torch.equal(policy.flat, before)
 
 

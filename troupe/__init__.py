@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -48,6 +49,10 @@ def _refuse_shadows() -> None:
                 "script from another folder."
             )
 
+
+# Torch reads this once, as it loads. Its idle threads would otherwise spin for milliseconds, which
+# starves actors and makes an update up to ten times slower on a busy machine.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 # The command orders its own import path, and must not wait for Gymnasium just to print help.
 if [Path(word).name for word in sys.orig_argv[1:3] if word != "-m"][:1] != ["troupe"]:

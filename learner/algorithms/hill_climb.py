@@ -1,10 +1,9 @@
 """Hill climbing: a champion moves towards the mutants that beat it at the same tasks."""
 
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
 from actors.policy import Arrays
 from actors.seeds import env_seeds
@@ -28,7 +27,7 @@ class HillClimbSettings(SearchSettings):
     population: PopulationSize = 32
     sigma: Positive = 0.3
     episodes_per_member: Repeats = 4
-    alpha: Annotated[Positive, Field(le=1e6)] = 0.5
+    alpha: Positive = 0.5
     scale_by_fitness: bool = False
 
     @property

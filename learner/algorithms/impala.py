@@ -6,11 +6,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from actors.settings import Count, Positive, Share, Whole
+from actors.settings import Count, NonNegative, Share, Whole
 from learner.batches import Batch, outcomes_of
 from learner.gradient_descent import ActorCriticSettings, GradientActor, Momentum, UnrollLength
 from learner.losses import policy_gradient_loss
-from learner.optimizer import OptimizerName
 from learner.protocol import Packet
 from learner.returns import vtrace
 from learner.unroll_learning import UnrollLearner, UnrollSettings
@@ -20,18 +19,17 @@ class ImpalaSettings(ActorCriticSettings, UnrollSettings):
     image_defaults: ClassVar = {
         "unroll": 20,
         "batch_steps": 640,
-        "optimizer": "adam",
+        "muon_lr": 0.0,
         "lr": 7e-4,
         "normalize_advantages": False,
         "entropy_weight": 0.01,
         "scale_rewards": False,
     }
-    box_defaults: ClassVar = {"batch_steps": 4096, "lr": 1e-3, "entropy_weight": 0.0}
+    box_defaults: ClassVar = {"batch_steps": 4096, "lr": 5e-4, "muon_lr": 1e-3, "entropy_weight": 0.0}
 
     unroll: UnrollLength = 64
     batch_steps: Count = 8192
-    optimizer: OptimizerName = "muon"
-    lr: Positive = 3e-3
+    muon_lr: NonNegative = 3e-3
     momentum: Momentum = 0.0
     max_lag: Whole | None = None
     vtrace_lambda: Share = 1.0

@@ -6,11 +6,10 @@ import torch
 
 from actors.exploration import Explorer
 from actors.policy import Head
-from actors.settings import Count, Positive, Share
+from actors.settings import Count, NonNegative, Positive, Share
 from learner.batches import Batch, minibatches, outcomes_of
 from learner.gradient_descent import GradientActor, linear_schedule
 from learner.losses import value_loss
-from learner.optimizer import OptimizerName
 from learner.protocol import ActorContext, Packet, Setup
 from learner.returns import lambda_advantages
 from learner.unroll_learning import UnrollLearner, UnrollSettings
@@ -22,12 +21,14 @@ class PQNSettings(UnrollSettings):
         "batch_steps": 1024,
         "minibatch_steps": 128,
         "epochs": 2,
-        "lr": 2e-3,
-        "detour_rate": 0.07,
+        "lr": 4e-4,
+        "muon_lr": 2e-3,
+        "detour_rate": 0.04,
         "scale_rewards": False,
     }
 
-    optimizer: OptimizerName = "muon"
+    muon_lr: NonNegative = 1e-3
+    muon_decay_steps: Count | None = 250_000
     max_grad_norm: Positive = 10.0
     q_lambda: Share = 0.9
     epochs: Count = 2
@@ -36,7 +37,7 @@ class PQNSettings(UnrollSettings):
     epsilon_end: Share = 0.005
     epsilon_decay_steps: Count = 20_000
     detour_rate: Share = 0.0
-    detour_decay_steps: Count = 250_000
+    detour_decay_steps: Count = 300_000
 
     def epsilon(self, step: int) -> float:
         return linear_schedule(self.epsilon_start, self.epsilon_end, self.epsilon_decay_steps, step)

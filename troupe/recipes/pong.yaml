@@ -1,8 +1,11 @@
-# The fastest way to win Pong: PQN on small frames. Nothing but env.id and stop is about Pong.
+# The fastest way to win Pong: PQN on small frames. Only env.id and stop are about Pong.
 env:
   id: ALE/Pong-v5
   atari: {frame_size: 42, sticky_actions: 0}
 algorithm:
   name: pqn
-  lr_decay_steps: 600_000
+  unroll: 50
+  batch_steps: 1000  # 20 env copies: with more, games take longer to finish, and the score lags.
+  lr_decay_steps: 500_000
+  epsilon_end: 0.003
 stop: {return: 18, steps: 2e6}
