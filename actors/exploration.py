@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-_BLEAK_SHARE, _LONGEST_DETOUR = 0.2, 8
+_LONGEST_DETOUR = 8
 
 
 class Explorer:
@@ -18,9 +18,9 @@ class Explorer:
         self._held, self._steps_left = np.zeros((2, copies), np.int64)
         self._bleak_below = -np.inf
 
-    def calibrate(self, values: NDArray) -> None:
-        """Judge from these recent values which states count as bleak."""
-        self._bleak_below = float(np.quantile(values, _BLEAK_SHARE))
+    def calibrate(self, values: NDArray, share: float) -> None:
+        """Count states as bleak if they lie within the lowest `share` of these recent values."""
+        self._bleak_below = float(np.quantile(values, share))
 
     def choose(self, q_values: NDArray, epsilon: float, detour_rate: float) -> NDArray:
         (copies, actions), rng = q_values.shape, self._rng

@@ -149,7 +149,7 @@ def test_epsilon_is_shared_evenly_among_all_actions():
 
 def test_detours_hold_an_action_and_begin_only_in_bleak_states():
     explorer, q_values = Explorer(2, np.random.default_rng(0)), np.array([[-1, -2.0], [5, 4]])
-    explorer.calibrate(np.arange(-1, 9))
+    explorer.calibrate(np.arange(-1, 9), 0.2)
     bleak, hopeful = np.transpose([explorer.choose(q_values, 0, 0.02) for _ in range(9000)])
     assert not hopeful.any()
     assert bleak.sum() / (np.diff(bleak) == 1).sum() == pytest.approx(4.5, abs=0.8)

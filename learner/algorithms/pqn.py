@@ -28,7 +28,7 @@ class PQNSettings(UnrollSettings):
     }
 
     muon_lr: NonNegative = 1e-3
-    muon_decay_steps: Count | None = 250_000
+    muon_decay_steps: Count | None = 600_000
     max_grad_norm: Positive = 10.0
     q_lambda: Share = 0.9
     epochs: Count = 2
@@ -37,7 +37,7 @@ class PQNSettings(UnrollSettings):
     epsilon_end: Share = 0.005
     epsilon_decay_steps: Count = 20_000
     detour_rate: Share = 0.0
-    detour_decay_steps: Count = 300_000
+    detour_decay_steps: Count = 200_000
 
     def epsilon(self, step: int) -> float:
         return linear_schedule(self.epsilon_start, self.epsilon_end, self.epsilon_decay_steps, step)
@@ -52,11 +52,12 @@ class PQNActor(GradientActor[PQNSettings]):
     def collect(self, task: int) -> Packet:
         settings = self.settings
         epsilon = settings.epsilon(task)
-        detour_rate = linear_schedule(settings.detour_rate, 0.0, settings.detour_decay_steps, task)
+        # Detours never stop: a winning policy forgets the states that only a mistake leads to.
+        bleak_share = linear_schedule(0.2, 0.04, settings.detour_decay_steps, task)
         unroll, _, values = self.unroll_with_values(
-            lambda q_values: self._explorer.choose(q_values, epsilon, detour_rate)
+            lambda q_values: self._explorer.choose(q_values, epsilon, settings.detour_rate)
         )
-        self._explorer.calibrate(values.numpy())
+        self._explorer.calibrate(values.numpy(), bleak_share)
         return self.unroll_packet(unroll, values=values.numpy())
 
 

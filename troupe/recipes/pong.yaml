@@ -4,8 +4,9 @@ env:
   atari: {frame_size: 42, sticky_actions: 0}
 algorithm:
   name: pqn
-  unroll: 50
-  batch_steps: 1000  # 20 env copies: with more, games take longer to finish, and the score lags.
-  lr_decay_steps: 500_000
-  epsilon_end: 0.003
+  unroll: 42
+  batch_steps: 1008  # 24 env copies: with more, games take longer to finish, and the score lags.
+  lr_decay_steps: 600_000
+  lr_final_share: 0.5
+  epsilon_end: 0.002
 stop: {return: 18, steps: 2e6}
