@@ -24,7 +24,7 @@ class Explorer:
 
     def choose(self, q_values: NDArray, epsilon: float, detour_rate: float) -> NDArray:
         (copies, actions), rng = q_values.shape, self._rng
-        random = rng.integers(actions, size=copies)
+        random: NDArray = rng.integers(actions, size=(copies,))
         chosen = np.where(rng.random(copies) < epsilon, random, q_values.argmax(1))
         if not detour_rate:
             return chosen

@@ -119,7 +119,6 @@ def _source(checkpoint: Checkpoint) -> EnvSource:
 def _require_same_policy(before: Tree, after: Tree) -> None:
     fixed = [
         ("algorithm", "name"),
-        
         ("algorithm", "virtual_batch"),
         ("env", "id"),
     ]

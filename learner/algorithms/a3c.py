@@ -40,7 +40,9 @@ class A3CSettings(ActorCriticSettings):
     max_staleness: Whole | Auto = "auto"
 
     def plan(self, spec: PolicySpec) -> Plan:
-        return Plan(copies=32, shared_out=False, learner="light")
+        # Backward passes run at the acting batch size, which convolutions want large.
+        copies = 32 if spec.network == "mlp" else 64
+        return Plan(copies, shared_out=False, learner="light")
 
 
 class A3CActor(GradientActor[A3CSettings]):

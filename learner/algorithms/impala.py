@@ -25,7 +25,12 @@ class ImpalaSettings(ActorCriticSettings, UnrollSettings):
         "entropy_weight": 0.01,
         "scale_rewards": False,
     }
-    box_defaults: ClassVar = {"batch_steps": 4096, "lr": 5e-4, "muon_lr": 1e-3, "entropy_weight": 0.0}
+    box_defaults: ClassVar = {
+        "batch_steps": 4096,
+        "lr": 5e-4,
+        "muon_lr": 1e-3,
+        "entropy_weight": 0.0,
+    }
 
     unroll: UnrollLength = 64
     batch_steps: Count = 8192

@@ -1,5 +1,10 @@
-# Shock hockey with hill climbing.
+# Shock hockey with hill climbing, on a linear policy.
 env: {id: troupe/Shock-v0}
-algorithm: {name: hill_climb, population: 64, episodes_per_member: 16, sigma: 0.2, alpha: 0.5}
-network: {hidden: [16]}
-stop: {return: 0.92, steps: 2e8}
+algorithm:
+  name: hill_climb
+  population: 255
+  episodes_per_member: 4
+  sigma: 0.2
+  scale_by_fitness: true
+  alpha: 8
+stop: {steps: 3e7}  # The champion plays too few games a round for its score to be a fair limit.
