@@ -55,7 +55,7 @@ def troupe_rate(env: str, backend: str, seconds: int) -> float:
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("envs", nargs="*", default=["Acrobot-v1", "Swimmer-v5"])
-parser.add_argument("--seconds", type=int, default=45)
+parser.add_argument("--seconds", type=int, default=150, help="enough for several generations")
 arguments = parser.parse_args()
 
 evotorch = peer_python("evotorch", "evotorch==0.6.1")
