@@ -15,6 +15,7 @@ from actors.errors import InputError
 from actors.settings import AtariSettings, EnvSettings
 from actors.single_copy import SingleCopy
 
+_DEFAULT_MAX_LENGTH = 10_000
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 
 
@@ -31,12 +32,12 @@ class EnvSource:
         return self.settings.atari.frame_stack if self.settings.atari else 1
 
     @property
-    def time_limit(self) -> int | None:
-        """The most steps that an episode can last, where the registration says."""
+    def max_length(self) -> int:
+        """Where episodes that are played out are cut: the registration's limit, if it has one."""
         if self.settings.atari:
             return -(-self.settings.atari.max_frames // self.settings.atari.frame_skip)
         limit = self.settings.kwargs.get("max_episode_steps") or self.spec.max_episode_steps
-        return limit if isinstance(limit, int) and limit > 0 else None
+        return limit if isinstance(limit, int) and limit > 0 else _DEFAULT_MAX_LENGTH
 
     def single(self) -> gym.Env:
         settings, atari = self.settings, self.settings.atari

@@ -11,8 +11,6 @@ from actors.policy import Policy
 from actors.seeds import env_seeds
 from actors.unrolls import require_finite
 
-# For envs without a time limit of their own.
-DEFAULT_MAX_LENGTH = 10_000
 _STEPS_PER_RANDOM_OBSERVATION = 16
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from actors.arenas import Indices, make_arena
 from actors.envs import EnvSource
-from actors.episodes import DEFAULT_MAX_LENGTH, play
+from actors.episodes import play
 from actors.policy import Policy
 from actors.process import compute_threads
 from actors.seeds import env_seeds, stream
@@ -44,7 +44,7 @@ def evaluate_policy(
     policy: Policy, source: EnvSource, episodes: int, seed: int, max_length: int | None
 ) -> Evaluation:
     """Every episode that starts is played out, so short ones are not favoured."""
-    max_length = max_length or source.time_limit or DEFAULT_MAX_LENGTH
+    max_length = max_length or source.max_length
     seeds = env_seeds(stream(seed), episodes)
     arena = make_arena(source, policy.observations, min(episodes, _COPIES), exact_seeds=True)
     with closing(arena), compute_threads(1), torch.inference_mode():

@@ -1,11 +1,16 @@
 """Running means and variances, which actors measure and the learner adds up."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+
+_CLIP = 10.0
+ArrayT = TypeVar("ArrayT", Tensor, NDArray)
 
 
 class Moments(NamedTuple):
@@ -53,6 +58,10 @@ class RunningMoments(nn.Module):
         return merged
 
 
+def _standardize(values: ArrayT, centre: ArrayT, scale: ArrayT) -> ArrayT:
+    return ((values - centre) * scale).clip(-_CLIP, _CLIP)
+
+
 class ObservationNormalizer(RunningMoments):
     """Centres every feature or pixel, and divides it by its deviation.
 
@@ -62,7 +71,6 @@ class ObservationNormalizer(RunningMoments):
 
     centre: Tensor
     scale: Tensor
-    CLIP = 10.0
 
     def __init__(self, shape: tuple[int, ...], frame_stack: int, enabled: bool) -> None:
         super().__init__((shape[0] // frame_stack, *shape[1:]))
@@ -79,7 +87,13 @@ class ObservationNormalizer(RunningMoments):
             return (images.sub_(self.centre) if self.enabled else images).mul_(self.scale)
         if not self.enabled:
             return observations
-        return (observations - self.centre).mul_(self.scale).clamp_(-self.CLIP, self.CLIP)
+        return _standardize(observations, self.centre, self.scale)
+
+    def for_arrays(self) -> Callable[[NDArray], NDArray]:
+        """`forward` on NumPy arrays, whose calls cost a third of torch's on a small batch."""
+        if self._is_image or not self.enabled:
+            return lambda observations: self(torch.from_numpy(observations)).numpy()
+        return partial(_standardize, centre=self.centre.numpy(), scale=self.scale.numpy())
 
     def measure(self, observations: NDArray) -> Moments:
         """The moments of observations [N, ...], for `update`; of stacks, the newest frame's."""

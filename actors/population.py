@@ -12,7 +12,7 @@ from actors.moments import Moments
 from actors.networks import Residual
 from actors.policy import Policy
 
-Layer = Callable[[Tensor], Tensor]
+Layer = Callable[[NDArray], NDArray]
 # Odd strides, so that the normaliser's sample does not fall in step with the episodes.
 _STEPS_PER_SAMPLE, _STEPS_PER_IMAGE_SAMPLE = 11, 61
 
@@ -25,22 +25,28 @@ def batched_network(policy: Policy, weights: Tensor) -> Layer:
 
     def lift(module: nn.Module) -> Layer:
         if isinstance(module, nn.Linear):
-            matrices, biases = views[module.weight], views[module.bias][:, :, None]
-            return lambda x: torch.baddbmm(biases, matrices, x[:, :, None])[:, :, 0]
+            # NumPy's batched product with vectors is about eight times as fast as torch's.
+            matrices, biases = views[module.weight].numpy(), views[module.bias].numpy()
+            return lambda x: np.matvec(matrices, x) + biases
+        if module is policy.normalizer:
+            return policy.normalizer.for_arrays()
+        if isinstance(module, nn.Tanh):
+            return np.tanh
         if isinstance(module, nn.Conv2d):
-            return lambda x: _convolve_each(module, views[module.weight], views[module.bias], x)
+            kernels, offsets = views[module.weight], views[module.bias]
+            return lambda x: _convolve_each(module, kernels, offsets, torch.from_numpy(x)).numpy()
         if not isinstance(module, nn.Sequential):
-            return module.forward  # A layer without weights
+            return lambda x: module.forward(torch.from_numpy(x)).numpy()  # It has no weights.
         layers = [lift(child) for child in module]
 
-        def in_sequence(x: Tensor) -> Tensor:
+        def in_sequence(x: NDArray) -> NDArray:
             for layer in layers:
                 x = layer(x)
             return x
 
         return (lambda x: x + in_sequence(x)) if isinstance(module, Residual) else in_sequence
 
-    return lift(nn.Sequential(policy.normalizer, policy.torso, policy.action_head))
+    return lift(nn.Sequential(policy.normalizer, *policy.torso, policy.action_head))
 
 
 def _convolve_each(layer: nn.Conv2d, kernels: Tensor, biases: Tensor, images: Tensor) -> Tensor:
@@ -101,12 +107,12 @@ class Population:
             kept = self._weights[torch.from_numpy(self._copies.searchsorted(copies))]
             self._use(self._weights[: len(copies)].copy_(kept), copies)
         if len(copies) == len(self._copies):
-            outputs = self._network(torch.from_numpy(observations)).numpy()
+            outputs = self._network(observations)
         else:
             rows = self._copies.searchsorted(copies)
             padded = np.zeros((len(self._copies), *observations.shape[1:]), observations.dtype)
             padded[rows] = observations
-            outputs = self._network(torch.from_numpy(padded)).numpy()[rows]
+            outputs = self._network(padded)[rows]
         return self._policy.actions.decode(self._policy.greedy(outputs))
 
     def _use(self, weights: Tensor, copies: Indices) -> None:
@@ -116,7 +122,7 @@ class Population:
     def _observe(self, observations: NDArray) -> None:
         policy = self._policy
         stride = _STEPS_PER_IMAGE_SAMPLE if policy.observations.is_image else _STEPS_PER_SAMPLE
-        if policy.normalizer.enabled and self._steps % stride == 0:
+        if self._steps % stride == 0 and policy.normalizer.enabled:
             seen = policy.normalizer.measure(observations)
             self.moments = self.moments.merge(seen) if self.moments else seen
         self._steps += 1

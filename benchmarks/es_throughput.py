@@ -36,15 +36,16 @@ searcher = PGPE(
 )
 searcher.step()
 started, before = time.perf_counter(), problem.interaction_count
-while time.perf_counter() - started < 10:
+while time.perf_counter() - started < int(sys.argv[2]):
     searcher.step()
 print((problem.interaction_count - before) / (time.perf_counter() - started))
 """
 
 
-def on_every_core(python: Path, code: str, env: str) -> float:
+def on_every_core(python: Path, code: str, env: str, seconds: int) -> float:
     with ThreadPoolExecutor() as threads:
-        return sum(threads.map(lambda _: peer_rate(python, code, env), range(cpu_count())))
+        rates = threads.map(lambda _: peer_rate(python, code, env, seconds), range(cpu_count()))
+        return sum(rates)
 
 
 def troupe_rate(env: str, backend: str, seconds: int) -> float:
@@ -55,7 +56,7 @@ def troupe_rate(env: str, backend: str, seconds: int) -> float:
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("envs", nargs="*", default=["Acrobot-v1", "Swimmer-v5"])
-parser.add_argument("--seconds", type=int, default=150, help="enough for several generations")
+parser.add_argument("--seconds", type=int, default=80, help="enough for several generations")
 arguments = parser.parse_args()
 
 evotorch = peer_python("evotorch", "evotorch==0.6.1")
@@ -64,10 +65,9 @@ for env in arguments.envs:
         ("gymnasium", "the envs alone", Path(sys.executable), BARE),
         ("envpool", "EvoTorch", evotorch, EVOTORCH),
     ]:
-        theirs, ours = (
-            on_every_core(python, code, env),
-            troupe_rate(env, backend, arguments.seconds),
-        )
+        # For equally long, since episodes grow shorter and less alike as a search learns.
+        theirs = on_every_core(python, code, env, arguments.seconds)
+        ours = troupe_rate(env, backend, arguments.seconds)
         print(
             f"{env}, {backend}: {ours:,.0f}; {name}: {theirs:,.0f}; {ours / theirs:.2f}x",
             flush=True,

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from actors.arenas import make_arena
-from actors.episodes import DEFAULT_MAX_LENGTH, play, random_observations
+from actors.episodes import play, random_observations
 from actors.moments import Moments
 from actors.policy import Arrays, Policy
 from actors.population import Population, normalize_virtually
@@ -48,9 +48,7 @@ class SearchActor:
         self._reference: NDArray | None = None
         self._version = -1
         limit = setup.settings.max_episode_steps
-        self._max_length = (
-            setup.source.time_limit or DEFAULT_MAX_LENGTH if limit == "auto" else limit
-        )
+        self._max_length = setup.source.max_length if limit == "auto" else limit
         self._seats = torch.zeros(setup.copies, len(self._policy.flat))
         self._arena = make_arena(
             setup.source, self._policy.observations, setup.copies, setup.settings.exact_seeds

@@ -27,7 +27,7 @@ def test_the_batched_pass_equals_one_pass_per_member(network):
     policy, inputs = make_policy(network, IMAGES, head="direct"), torch.from_numpy(images(3))
     noise = torch.randn(3, len(policy.flat), generator=torch.Generator().manual_seed(0))
     weights = policy.flat + 0.02 * noise
-    outputs = batched_network(policy, weights)(inputs)
+    outputs = torch.from_numpy(batched_network(policy, weights)(inputs.numpy()))
     for member, observation, output in zip(weights, inputs, outputs, strict=True):
         policy.flat.copy_(member)
         torch.testing.assert_close(

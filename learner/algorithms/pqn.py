@@ -52,12 +52,13 @@ class PQNActor(GradientActor[PQNSettings]):
     def collect(self, task: int) -> Packet:
         settings = self.settings
         epsilon = settings.epsilon(task)
-        # Detours never stop: a winning policy forgets the states that only a mistake leads to.
-        bleak_share = linear_schedule(0.2, 0.04, settings.detour_decay_steps, task)
         unroll, _, values = self.unroll_with_values(
             lambda q_values: self._explorer.choose(q_values, epsilon, settings.detour_rate)
         )
-        self._explorer.calibrate(values.numpy(), bleak_share)
+        if settings.detour_rate:
+            # Detours never stop: a winning policy forgets the states that only a mistake leads to.
+            bleak_share = linear_schedule(0.2, 0.04, settings.detour_decay_steps, task)
+            self._explorer.calibrate(values.numpy(), bleak_share)
         return self.unroll_packet(unroll, values=values.numpy())
 
 
