@@ -48,6 +48,7 @@ class SearchSettings(AlgorithmSettings):
     population: PopulationSize
     sigma: Positive
     episodes_per_member: Repeats
+    survival_bonus: float = 0.0
     max_episode_steps: Count | Auto = "auto"
     noise_size: Annotated[Count, Field(le=2**32)] = 25_000_000
 

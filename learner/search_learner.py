@@ -108,18 +108,19 @@ class SearchLearner:
             return None
 
         self._typical_s, trials = generation.typical_s, self._trials
-        returns = np.empty(len(trials.seeds))
+        returns, lengths = np.empty((2, len(trials.seeds)))
         reports: list[Report] = [generation.answers[part] for part in range(generation.parts)]
         for part, report in enumerate(reports):
             returns[part :: generation.parts] = report.returns
-        results = Results(trials.offsets, returns)
+            lengths[part :: generation.parts] = report.lengths
+        results = Results(trials.offsets, returns - self._settings.survival_bonus * lengths)
         self.search.apply(results)
         for missed in self._missed.values():
             missed.append(results)
         for report in reports:
             if report.moments:
                 self.policy.normalizer.update(report.moments)
-            self.trained_steps += int(report.lengths.sum())
+        self.trained_steps += int(lengths.sum())
         self.version += 1
         self._counts["trials_used"] += len(returns)
         self._prepare()
