@@ -2,12 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run install test
+.PHONY: run install stubs test
 
 run: .venv/core.stamp
 	$(BIN)/troupe train pong
 
 install: .venv/extras.stamp
+
+stubs: install
+	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. replay_server/replay.proto
 
 test: install
 	.ci/install-tools

@@ -6,6 +6,15 @@ from numpy.typing import NDArray
 _LONGEST_DETOUR = 8
 
 
+def epsilon_greedy(
+    q_values: NDArray, epsilon: NDArray | float, rng: np.random.Generator
+) -> NDArray:
+    """For each row, the best action, or with its chance `epsilon` a random one."""
+    copies, actions = q_values.shape
+    random = rng.integers(actions, size=(copies,))
+    return np.where(rng.random(copies) < epsilon, random, q_values.argmax(1))
+
+
 class Explorer:
     """Epsilon-greedy, with detours: one random action, held for several steps.
 
@@ -23,14 +32,13 @@ class Explorer:
         self._bleak_below = float(np.quantile(values, share))
 
     def choose(self, q_values: NDArray, epsilon: float, detour_rate: float) -> NDArray:
-        (copies, actions), rng = q_values.shape, self._rng
-        random: NDArray = rng.integers(actions, size=(copies,))
-        chosen = np.where(rng.random(copies) < epsilon, random, q_values.argmax(1))
+        copies, rng = len(q_values), self._rng
+        chosen = epsilon_greedy(q_values, epsilon, rng)
         if not detour_rate:
             return chosen
         is_bleak = q_values.max(1) < self._bleak_below
         begins = is_bleak & (self._steps_left <= 0) & (rng.random(copies) < detour_rate)
-        self._held[begins] = random[begins]
+        self._held[begins] = epsilon_greedy(q_values[begins], 1.0, rng)
         self._steps_left[begins] = rng.integers(_LONGEST_DETOUR, size=begins.sum()) + 1
         chosen = np.where(self._steps_left > 0, self._held, chosen)
         self._steps_left -= 1

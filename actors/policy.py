@@ -28,6 +28,8 @@ class PolicySpec:
     hidden: list[int]
     normalize_observations: bool
     head: Head
+    dueling: bool = True  # These two concern only Q heads.
+    layer_norm: bool = True
 
 
 class Policy(nn.Module):
@@ -50,9 +52,10 @@ class Policy(nn.Module):
             shape, spec.frame_stack, spec.normalize_observations
         )
         self.reward_scale = RewardScale()
-        self.torso, width = make_torso(spec.network, shape, spec.hidden, layer_norm=is_q)
+        self.torso, width = make_torso(spec.network, shape, spec.hidden, is_q and spec.layer_norm)
         self.action_head = nn.Linear(width, self.actions.size)
-        self.value_head = None if spec.head == "direct" else nn.Linear(width, 1)
+        has_value = spec.head == "actor_critic" or (is_q and spec.dueling)
+        self.value_head = nn.Linear(width, 1) if has_value else None
         # A small network learns better if the critic cannot disturb the actor's features.
         self.value_torso = None
         if spec.head == "actor_critic" and spec.network == "mlp":
@@ -98,10 +101,12 @@ class Policy(nn.Module):
         return gradient
 
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        assert self.value_head is not None, "A direct policy has only `action_outputs`."
+        """A direct policy has no values: use `action_outputs`."""
         inputs = self.normalizer(observations)
         features = self.torso(inputs)
         outputs = self.action_head(features)
+        if self.value_head is None:
+            return outputs, outputs.amax(-1)
         if self.value_torso is not None:
             features = self.value_torso(inputs)
         values = self.value_head(features)

@@ -38,6 +38,7 @@ class Unroll:
     truncated: NDArray[np.bool_]  # [T, B]
     valid: NDArray[np.bool_]  # [T, B]
     episodes: list[Episode]  # Whole games that ended here, with their raw scores
+    episode_copies: list[int]  # The copy that played each
 
     def steps(self) -> Arrays:
         """The arrays with one entry per step."""
@@ -86,6 +87,7 @@ class Unroller:
         terminated, truncated, valid = np.empty((3, length, copies), bool)
         actions: list[NDArray] = []
         episodes: list[Episode] = []
+        players: list[int] = []
         observations[0] = self._observations
         for t in range(length):
             actions.append(choose(torch.from_numpy(observations[t])))
@@ -107,6 +109,7 @@ class Unroller:
                 episodes += map(
                     Episode, self._scores[ended].tolist(), self._lengths[ended].tolist()
                 )
+                players += ended.nonzero()[0].tolist()
                 self._scores[ended] = self._lengths[ended] = 0
             if self._lives is not None:
                 terminated[t] |= (info["lives"] < self._lives) & valid[t]
@@ -116,7 +119,14 @@ class Unroller:
         if self._clip_rewards:
             rewards.clip(-1.0, 1.0, out=rewards)
         return Unroll(
-            observations, np.array(actions), rewards, terminated, truncated, valid, episodes
+            observations,
+            np.array(actions),
+            rewards,
+            terminated,
+            truncated,
+            valid,
+            episodes,
+            players,
         )
 
     def observation_moments(self, unroll: Unroll) -> Moments:

@@ -84,7 +84,12 @@ def peer_python(name: str, *requirements: str) -> Path:
     return python
 
 
-def peer_rate(python: Path, code: str, *arguments: object) -> float:
-    """Run a peer's script, whose last line is its steps a second."""
+def peer_rates(python: Path, code: str, *arguments: object) -> list[float]:
+    """Run a peer's script, which prints each of its rates on a line of its own."""
     words = [python, "-c", code, *map(str, arguments)]
-    return float(subprocess.run(words, check=True, stdout=subprocess.PIPE).stdout.split()[-1])
+    lines = subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+    return [float(line) for line in lines if line.replace(".", "").isdigit()]
+
+
+def peer_rate(python: Path, code: str, *arguments: object) -> float:
+    return peer_rates(python, code, *arguments)[-1]

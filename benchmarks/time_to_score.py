@@ -28,6 +28,8 @@ for recipe in [word for word in arguments.words if "=" not in word]:
             f"saved policy {scores[-1]:.2f}, above zero in {positive:.1%} of episodes",
             flush=True,
         )
+        if "replay_wait_share" in last:
+            print(f"  the learner waited for batches {last['replay_wait_share']:.1%} of its time")
         if result.memory_gb:
             print("  memory in GB:", *(f"{size:.2f}" for size in result.memory_gb))
     print(

@@ -48,8 +48,11 @@ def _environment(variables: dict[str, str | None]) -> Iterator[None]:
 
 
 @contextmanager
-def private_ray(cpus: int) -> Iterator[None]:
-    """A Ray that listens on loopback only, demands a token and sends nothing out."""
+def private_ray(cpus: int) -> Iterator[str]:
+    """A Ray that listens on loopback only, demands a token and sends nothing out.
+
+    Like `joined_ray`, it gives the address at which actors can reach this process.
+    """
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         raise InputError(
             "This process is already connected to Ray. Set cluster.address=auto to use that "
@@ -91,11 +94,11 @@ def private_ray(cpus: int) -> Iterator[None]:
                 _node_ip_address="127.0.0.1",
                 _temp_dir=str(home),
             )
-        yield
+        yield "127.0.0.1"
 
 
 @contextmanager
-def joined_ray(address: str) -> Iterator[None]:
+def joined_ray(address: str) -> Iterator[str]:
     """A connection to a cluster that is already running, and which is left running."""
     with _environment({**_ALWAYS}), ExitStack() as stack:
         import ray
@@ -109,4 +112,4 @@ def joined_ray(address: str) -> Iterator[None]:
                     "the address, or set cluster.address=local."
                 ) from error
             stack.callback(ray.shutdown)
-        yield
+        yield ray.util.get_node_ip_address()

@@ -14,12 +14,20 @@ from actors.policy import PolicySpec
 from actors.process import cpu_count
 from actors.settings import EnvSettings, NetworkSettings
 from actors.spaces import ObservationCodec, describe_actions, describe_observations
-from cluster.schema import ActorSettings, Experiment, LearnerSettings
+from cluster.schema import ActorSettings, Experiment, LearnerSettings, ReplaySettings
 from cluster.validation import Tree, validate
-from learner.protocol import AlgorithmSettings, Plan, Setup
+from learner.protocol import AlgorithmSettings, Plan, ReplayNeeds, Setup
+from replay_server.client import MAX_SHARDS
+from replay_server.shard import choose_store
 
 _MIN_COPIES_PER_ACTOR = 4
-_MACHINE_KEYS = ("actors.count", "actors.envs", "learner.device", "learner.threads")
+_MACHINE_KEYS = [
+    ("actors", "count"),
+    ("actors", "envs"),
+    ("learner", "device"),
+    ("learner", "threads"),
+    ("replay", "store"),
+]
 
 
 @dataclass(frozen=True)
@@ -51,8 +59,10 @@ def resolve(tree: Tree) -> Resolved:
             f"algorithm.name: {given.algorithm.name} needs Discrete actions, and {given.env.id} "
             f"acts in {action_space}. Use another, such as ppo."
         )
-    defaults = (kind.box_defaults if is_box else {}) | (
-        kind.image_defaults if codec.is_image else {}
+    defaults = (
+        (kind.box_defaults if is_box else {})
+        | (kind.image_defaults if codec.is_image else {})
+        | (kind.atari_defaults if source.settings.atari else {})
     )
     algorithm = validate(tree, defaults).algorithm
     network = _network(given.network, codec, kind.default_hidden)
@@ -64,20 +74,55 @@ def resolve(tree: Tree) -> Resolved:
         hidden=network.hidden or [],
         normalize_observations=network.normalize_observations,
         head=kind.head,
+        **algorithm.policy_options(),
     )
     heavy = codec.is_image or max(spec.hidden, default=0) >= 256
     plan = algorithm.plan(spec)
     actors, learner = _machine(given, plan, device, heavy)
     resolved = {"algorithm": algorithm, "network": network, "actors": actors, "learner": learner}
-    experiment = given.model_copy(update=resolved | {"env": source.settings})
-    sections = given.model_dump()
+    given, replay = _replay(given, algorithm.replay_needs(source.settings.atari is not None))
+    experiment = given.model_copy(update=resolved | {"env": source.settings, "replay": replay})
     machine_keys = [
-        key for key in _MACHINE_KEYS if sections[key.split(".")[0]][key.split(".")[1]] == "auto"
+        ".".join(key)
+        for key in _MACHINE_KEYS
+        if getattr(getattr(given, key[0]), key[1], "") == "auto"
     ]
     setup = Setup(algorithm, source, spec, given.seed, int(actors.envs))
-    return Resolved(
-        experiment, setup, machine_keys, plan.scored_copies or int(actors.count) * setup.copies
-    )
+    scored_copies = algorithm.scored_copies(int(actors.count) * setup.copies)
+    return Resolved(experiment, setup, machine_keys, scored_copies)
+
+
+def _replay(
+    given: Experiment, needs: ReplayNeeds | None
+) -> tuple[Experiment, ReplaySettings | None]:
+    """The experiment with a replay section if it needs one, and that section resolved."""
+    if needs is None:
+        if given.replay and given.replay.model_fields_set:
+            keys = ", ".join(f"replay.{key}" for key in sorted(given.replay.model_fields_set))
+            raise InputError(
+                f"replay would be ignored, since {given.algorithm.name} uses no replay. "
+                f"Remove {keys}."
+            )
+        return given, None
+    replay = given.replay or ReplaySettings()
+    urls, min_size = len(replay.urls), replay.min_size
+    shards = max(1, urls) if replay.shards == "auto" else replay.shards
+    if min_size == "auto":
+        min_size = min(needs.default_min_size, replay.capacity)
+    elif min_size > replay.capacity:
+        raise InputError(
+            f"replay.min_size ({min_size:,}) exceeds replay.capacity ({replay.capacity:,}). "
+            "Lower min_size, or raise capacity."
+        )
+    if urls and replay.store == "memory":
+        raise InputError("replay.redis_url would be ignored, since replay.store is memory.")
+    if shards < urls or shards > MAX_SHARDS:
+        raise InputError(
+            f"replay.redis_url has {urls} servers for {shards} shards. Each needs a shard, and "
+            f"there can be {MAX_SHARDS} at most."
+        )
+    chosen = {"min_size": min_size, "shards": shards, "store": choose_store(replay.store, urls > 0)}
+    return given.model_copy(update={"replay": replay}), replay.model_copy(update=chosen)
 
 
 def _raw_games(given: Experiment) -> EnvSettings:

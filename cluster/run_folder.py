@@ -29,6 +29,7 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.episodes = self.path / "episodes.jsonl"
         self.checkpoints = self.path / "checkpoints"
+        self.replay = self.path / "replay"
 
     @classmethod
     def named(cls, name: str) -> "RunFolder":

@@ -1,11 +1,13 @@
 """The experiment's schema. Envs, networks and algorithms bring their own sections."""
 
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, SerializeAsAny
+from pydantic import Field, SerializeAsAny, field_serializer, field_validator
 
 from actors.settings import Auto, Count, EnvSettings, NetworkSettings, Positive, Settings, Whole
 from learner.protocol import AlgorithmSettings
+from replay_server.client import MAX_SHARDS
+from replay_server.stores import check_url, without_password
 
 
 class ActorSettings(Settings):
@@ -17,6 +19,33 @@ class ActorSettings(Settings):
 class LearnerSettings(Settings):
     device: str = "auto"
     threads: Annotated[Count, Field(le=1024)] | Auto = "auto"
+
+
+class ReplaySettings(Settings):
+    capacity: Annotated[Count, Field(le=10**10)] = 1_000_000
+    max_bytes: Count | None = None
+    min_size: Count | Auto = "auto"
+    store: Literal["auto", "redis", "memory"] = "auto"
+    shards: Annotated[Count, Field(le=MAX_SHARDS)] | Auto = "auto"
+    redis_url: str | list[str] | None = Field(None, repr=False)
+    redis_password_env: str = "TROUPE_REDIS_PASSWORD"
+
+    @property
+    def urls(self) -> list[str]:
+        return [self.redis_url] if isinstance(self.redis_url, str) else self.redis_url or []
+
+    @field_validator("redis_url", mode="before")
+    @classmethod
+    def _are_urls(cls, given: Any) -> Any:
+        """Checked here, since the usual message would repeat the value, password and all."""
+        for url in given if isinstance(given, list) else [] if given is None else [given]:
+            check_url(url if isinstance(url, str) else "", "replay.redis_url")
+        return given
+
+    @field_serializer("redis_url")
+    def _without_passwords(self, given: str | list[str] | None) -> str | list[str] | None:
+        urls = list(map(without_password, self.urls))
+        return urls[0] if isinstance(given, str) else urls or None
 
 
 class ClusterSettings(Settings):
@@ -47,6 +76,7 @@ class Experiment(Settings):
     network: NetworkSettings = NetworkSettings()
     actors: ActorSettings = ActorSettings()
     learner: LearnerSettings = LearnerSettings()
+    replay: ReplaySettings | None = None
     cluster: ClusterSettings = ClusterSettings()
     stop: StopSettings = StopSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()

@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from actors.errors import RunError
 from actors.process import compute_threads
@@ -12,15 +13,18 @@ from cluster.loop import limit_reached, run_loop
 from cluster.pool import Job, Pool
 from cluster.prometheus import serve_metrics
 from cluster.ray_start import joined_ray, private_ray
+from cluster.replay import RunReplay
 from cluster.reporter import Reporter
 from cluster.resolution import Resolved
 from cluster.run_folder import RunFolder
+from cluster.schema import Experiment
 from cluster.serial_pool import SerialPool
 from cluster.signals import Interrupted, StopSignals
 from cluster.tally import Snapshot, Tally
 from learner import checkpoints
 from learner.algorithms import ALGORITHMS
 from learner.checkpoints import Checkpoint
+from learner.protocol import Setup
 
 log = logging.getLogger("troupe")
 
@@ -56,12 +60,20 @@ def run_training(
         def should_stop() -> bool:
             return bool(signals.received or limit_reached(experiment.stop, tally))
 
-        pool = _open_pool(resolved, resumes, should_stop, stack)
+        # A run that is over already needs no Ray.
+        host = None if should_stop() else _open_cluster(resolved, stack)
         signals.install()  # Ray has put in a SIGTERM handler of its own.
+        replay = RunReplay(resolved, folder.replay, host, stack) if experiment.replay else None
+        if replay and resumed and resumed.run["replay"] and not should_stop():
+            replay.restore(resumed.run["replay"])
+        setup = replace(setup, replay=replay.access if replay else None)
+        pool = _open_pool(experiment, setup, resumes, should_stop, on_ray=host is not None)
+        stack.callback(pool.close)
         stack.enter_context(compute_threads(int(experiment.learner.threads)))
         learner = ALGORITHMS[experiment.algorithm.name].learner(
             pool.setup, experiment.learner.device
         )
+        stack.callback(learner.close)
         if resumed:
             learner.policy.load_state_dict(resumed.weights)
             learner.load_state_dict(resumed.learner)
@@ -75,21 +87,24 @@ def run_training(
         reporter = stack.enter_context(closing(Reporter(folder, tally, show, log_sizes)))
 
         def save() -> None:
+            weights, state = learner.policy.state_dict(), learner.state_dict()
             run = {
                 "config": config,
                 "machine_keys": resolved.machine_keys,
                 "resumes": resumes,
                 "log_sizes": reporter.mark(),
                 "tally": tally.state_dict(),
+                "replay": replay and replay.save(),
             }
-            weights = learner.policy.state_dict()
-            checkpoint = Checkpoint(setup.spec, weights, learner.state_dict(), run)
+            checkpoint = Checkpoint(setup.spec, weights, state, run)
             checkpoints.save(folder.checkpoints, checkpoint, experiment.checkpoint.keep)
+            if replay:
+                replay.prune([run["replay"] for run in checkpoints.run_states(folder.checkpoints)])
 
         if not resumed:
             save()  # So that the run can be resumed whenever it is killed.
         if not should_stop():
-            log.info("%s Run folder: %s", _describe(resolved), folder.path)
+            log.info("%s Run folder: %s", _describe(experiment, replay), folder.path)
             try:
                 run_loop(
                     experiment, learner, pool, tally, reporter, should_stop=should_stop, save=save
@@ -105,31 +120,37 @@ def run_training(
     return Run(folder.path, str(limit), metrics)
 
 
-def _open_pool(
-    resolved: Resolved, resumes: int, should_stop: Callable[[], bool], stack: ExitStack
-) -> Pool:
-    experiment = resolved.experiment
-    address, make_actor = experiment.cluster.address, ALGORITHMS[experiment.algorithm.name].actor
-    threads = int(experiment.learner.threads) if address == "serial" else 1
-    job = Job(make_actor, resolved.setup, threads, resumes)
-    job = job.sharing(experiment.algorithm.shared(experiment.seed))
-    if address == "serial" or should_stop():  # A run that is over already needs no Ray.
-        return stack.enter_context(closing(SerialPool(job, should_stop)))
-    is_local = address == "local"
+def _open_cluster(resolved: Resolved, stack: ExitStack) -> str | None:
+    """Start or join Ray, and return this machine's address on it; None for a serial run."""
+    experiment, address = resolved.experiment, resolved.experiment.cluster.address
+    if address == "serial":
+        return None
     # A private Ray is told of one CPU for each actor, so that more actors than cores still fit.
-    stack.enter_context(
-        private_ray(int(experiment.actors.count)) if is_local else joined_ray(address)
-    )
+    ray = private_ray(int(experiment.actors.count)) if address == "local" else joined_ray(address)
+    return stack.enter_context(ray)
+
+
+def _open_pool(
+    experiment: Experiment,
+    setup: Setup[Any],
+    resumes: int,
+    should_stop: Callable[[], bool],
+    on_ray: bool,
+) -> Pool:
+    threads = 1 if on_ray else int(experiment.learner.threads)
+    job = Job(ALGORITHMS[experiment.algorithm.name].actor, setup, threads, resumes)
+    job = job.sharing(experiment.algorithm.shared(experiment.seed))
+    if not on_ray:
+        return SerialPool(job, should_stop)
     from cluster.ray_pool import RayPool
 
-    return stack.enter_context(closing(RayPool(job, experiment.actors.timeout_s, is_local)))
+    return RayPool(job, experiment.actors.timeout_s, experiment.cluster.address == "local")
 
 
-def _describe(resolved: Resolved) -> str:
-    experiment = resolved.experiment
+def _describe(experiment: Experiment, replay: RunReplay | None) -> str:
     return (
         f"Training {experiment.algorithm.name} on {experiment.env.id} "
         f"with {experiment.network.name}: {experiment.actors.count} x "
         f"{experiment.actors.envs} envs ({experiment.cluster.address}), "
-        f"learner on {experiment.learner.device}."
+        f"learner on {experiment.learner.device}.{f' {replay.description}' if replay else ''}"
     )

@@ -12,6 +12,7 @@ from actors.errors import InputError
 from actors.settings import Settings
 from cluster.schema import Experiment
 from learner.algorithms import ALGORITHMS
+from replay_server.stores import without_password
 
 Tree = dict[str, Any]
 
@@ -62,7 +63,7 @@ def _explain(
     path = (*prefix, *details["loc"])
     if details["type"] in ("extra_forbidden", "invalid_key"):
         key = ".".join(map(str, path))
-        return key, _explain_unknown(key, details["input"], algorithm)
+        return key, _explain_unknown(key, algorithm)
     if details["type"] == "missing":
         return ".".join(map(str, path)), "is missing. Set it in the experiment or as key=value."
     if details["type"] == "value_error":  # A check across keys, which names them itself
@@ -79,19 +80,18 @@ def _explain(
         wanted = "a section of keys and values"
     elif wanted == details["msg"]:
         wanted = f"valid ({wanted})"
-    return f"{'.'.join(keys)} is {reprlib.repr(value)}, but should be", wanted
+    is_url = isinstance(value, str) and "://" in value
+    shown = reprlib.repr(without_password(str(value)) if is_url else value)
+    return f"{'.'.join(keys)} is {shown}, but should be", wanted
 
 
-def _explain_unknown(key: str, value: Any, algorithm: str | None) -> str:
+def _explain_unknown(key: str, algorithm: str | None) -> str:
     keys_of = {
         name: set(setting_keys(each.settings, "algorithm.")) for name, each in ALGORITHMS.items()
     }
     owners = [name for name, keys in keys_of.items() if key in keys]
     if owners:
         return f"would be ignored by {algorithm}; it belongs to {', '.join(owners)}. Remove it."
-    if key == "replay":
-        given = ", ".join(f"replay.{name}" for name in value) if isinstance(value, dict) else "it"
-        return f"would be ignored, since {algorithm} uses no replay. Remove {given}."
     known = sorted({*setting_keys(Experiment, ""), *keys_of.get(algorithm or "", ())})
     section, _, leaf = key.rpartition(".")
     siblings = {k.rpartition(".")[2]: k for k in known if k.rpartition(".")[0] == section}

@@ -4,6 +4,8 @@ import json
 import logging
 import os
 import zlib
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,8 @@ from torch import Tensor
 from actors.errors import InputError, RunError
 from actors.policy import Policy, PolicySpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_DAMAGE = (safetensors.SafetensorError, OSError, KeyError, ValueError)
 log = logging.getLogger("troupe")
 
 # Tensors and plain data, nested in dicts whose keys hold no slash.
@@ -110,6 +113,13 @@ def _load(path: Path) -> Checkpoint:
     return Checkpoint(**state | {"spec": PolicySpec(**state["spec"])})
 
 
+def run_states(folder: Path) -> Iterator[State]:
+    """The plain part of `run` in each checkpoint that opens, read without its tensors."""
+    for path in _files(folder):
+        with suppress(*_DAMAGE), safetensors.safe_open(path, "pt") as file:
+            yield json.loads((file.metadata() or {})["state"])["run"]
+
+
 def load_newest(folder: Path) -> Checkpoint:
     """The newest whole checkpoint. Damaged ones are named and passed over."""
     for path in _files(folder):
@@ -117,6 +127,6 @@ def load_newest(folder: Path) -> Checkpoint:
             return _load(path)
         except InputError:
             raise
-        except (safetensors.SafetensorError, OSError, KeyError, ValueError) as error:
+        except _DAMAGE as error:
             log.warning("%s is damaged (%s); looking for an earlier checkpoint.", path, error)
     raise InputError(f"{folder} holds no whole checkpoint. Train again into another folder.")

@@ -40,6 +40,13 @@ def linear_schedule(start: float, end: float, steps: int | None, step: int) -> f
     return start if steps is None else start + (end - start) * min(1.0, step / steps)
 
 
+def as_metrics(figures: dict[str, Any]) -> Metrics:
+    return {
+        name: value.item() if isinstance(value, Tensor) else float(value)
+        for name, value in figures.items()
+    }
+
+
 class GradientSettings(AlgorithmSettings):
     gamma: Share = 0.99
     unroll: UnrollLength = 32
@@ -212,10 +219,7 @@ class GradientLearner(Generic[SettingsT]):
         figures |= {"lr": self.lr, "policy_lag": np.mean(lags), "policy_lag_max": max(lags)}
         self.version += 1
         self.trained_steps += sum(packet.steps for packet in packets)
-        return {
-            name: torch.as_tensor(value, dtype=torch.float64).item()
-            for name, value in figures.items()
-        }
+        return as_metrics(figures)
 
     def state_dict(self) -> State:
         return {
@@ -229,3 +233,6 @@ class GradientLearner(Generic[SettingsT]):
         self.version, self.trained_steps = state["version"], state["trained_steps"]
         self.optimizer.load_state_dict(state["optimizer"])
         self.rng.bit_generator.state = state["rng"]
+
+    def close(self) -> None:
+        """It holds nothing but memory."""

@@ -28,3 +28,9 @@ def clipped_surrogate_loss(
     """Equation 7 of Schulman et al. (2017). `ratios` is the new probability over the old."""
     gains = torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
     return -masked_mean(gains, valid)
+
+
+def td_loss(errors: Tensor, weights: Tensor, clip: float | None) -> Tensor:
+    """Half the weighted mean squared error. No error pulls harder than `clip` (Huber)."""
+    pull = errors.clamp(-clip, clip) if clip else errors
+    return (weights * pull * (errors - 0.5 * pull)).mean()

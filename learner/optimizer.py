@@ -1,4 +1,4 @@
-"""Adam, with Muon on top, on a policy's flat weight vector."""
+"""Adam or RMSProp, with Muon on top, on a policy's flat weight vector."""
 
 import math
 
@@ -10,6 +10,8 @@ from torch.optim.adam import adam
 
 from actors.errors import RunError
 from actors.policy import Policy
+
+_RMSPROP_DECAY = 0.95
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
@@ -38,6 +40,7 @@ class Optimizer:
     """
 
     def __init__(self, policy: Policy, momentum: float, max_grad_norm: float) -> None:
+        self.rmsprop_epsilon: float | None = None  # If set, centred RMSProp replaces Adam.
         self.gradient = policy.gradient_buffer()
         self._weights, self._beta1, self._max_grad_norm = policy.flat, momentum, max_grad_norm
         self._momentum, self._squares = torch.zeros_like(policy.flat), torch.zeros_like(policy.flat)
@@ -61,17 +64,31 @@ class Optimizer:
             )
         if norm > self._max_grad_norm:
             self.gradient.mul_(self._max_grad_norm / norm)
-        adam(
-            [self._weights], [self.gradient], [self._momentum], [self._squares], [], [self._steps],
-            fused=True, amsgrad=False, maximize=False, weight_decay=0.0,
-            lr=lr, beta1=self._beta1, beta2=0.999, eps=1e-8,
-        )  # fmt: skip
+        if self.rmsprop_epsilon:
+            self._rmsprop(lr, self.rmsprop_epsilon)
+        else:
+            self._adam(lr)
         for weight, gradient, momentum in self._hidden if muon_lr else ():
             direction = orthogonalize(gradient.lerp(momentum, self._beta1))
             # Scaled so that a rate means about what it does for Adam.
             weight.sub_(direction, alpha=muon_lr * 0.2 * math.sqrt(max(weight.shape)))
         self.gradient.zero_()
         return norm
+
+    def _adam(self, lr: float) -> None:
+        adam(
+            [self._weights], [self.gradient], [self._momentum], [self._squares], [], [self._steps],
+            fused=True, amsgrad=False, maximize=False, weight_decay=0.0,
+            lr=lr, beta1=self._beta1, beta2=0.999, eps=1e-8,
+        )  # fmt: skip
+
+    def _rmsprop(self, lr: float, epsilon: float) -> None:
+        """As DQN and Ape-X have it, with epsilon under the root. Torch's is outside."""
+        gradient, mean, squares = self.gradient, self._momentum, self._squares
+        mean.lerp_(gradient, 1 - _RMSPROP_DECAY)
+        squares.mul_(_RMSPROP_DECAY).addcmul_(gradient, gradient, value=1 - _RMSPROP_DECAY)
+        deviations = squares.addcmul(mean, mean, value=-1).clamp_(min=0).add_(epsilon).sqrt_()
+        self._weights.addcdiv_(gradient, deviations, value=-lr)
 
     def state_dict(self) -> dict[str, Tensor]:
         return {"momentum": self._momentum, "squares": self._squares, "steps": self._steps}

@@ -6,7 +6,7 @@ answers each with a packet, and the learner updates from the packets.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from actors.policy import Arrays, Head, Policy, PolicySpec
 from actors.settings import Settings
 from actors.unrolls import Episode
 from learner.checkpoints import State
+
+if TYPE_CHECKING:
+    from replay_server.client import ReplayClient
 
 Metrics = dict[str, float]
 
@@ -26,7 +29,11 @@ class Plan(NamedTuple):
     shared_out: bool  # Whether the actors divide those between them, or each has as many
     learner: Literal["light", "takes_turns", "overlaps"]  # Its work, beside the actors'
     most_per_actor: int = 65_536
-    scored_copies: int | None = None  # Those that play for the score, if not all do
+
+
+class ReplayNeeds(NamedTuple):
+    alpha: float
+    default_min_size: int
 
 
 class AlgorithmSettings(Settings):
@@ -36,11 +43,24 @@ class AlgorithmSettings(Settings):
     uses_gradients: ClassVar[bool] = True
     # Defaults that replace those of the fields, by kind of env.
     image_defaults: ClassVar[dict[str, Any]] = {}
+    atari_defaults: ClassVar[dict[str, Any]] = {}
     box_defaults: ClassVar[dict[str, Any]] = {}
     default_hidden: ClassVar[list[int]] = [64, 64]
 
     def plan(self, spec: PolicySpec) -> Plan:
         raise NotImplementedError
+
+    def scored_copies(self, total: int) -> int:
+        """How many of the run's env copies play for the score."""
+        return total
+
+    def policy_options(self) -> dict[str, Any]:
+        """Fields of the `PolicySpec` that these settings decide."""
+        return {}
+
+    def replay_needs(self, is_atari: bool) -> ReplayNeeds | None:
+        """None if it uses no replay."""
+        return None
 
     def shared(self, seed: int) -> Arrays:
         """Large constant arrays, which a pool holds once per machine for both halves to read."""
@@ -48,6 +68,12 @@ class AlgorithmSettings(Settings):
 
 
 SettingsT = TypeVar("SettingsT", bound=AlgorithmSettings, covariant=True)
+
+
+class ReplayAccess(NamedTuple):
+    connect: Callable[..., "ReplayClient"]  # Takes a `seed`
+    min_size: int
+    is_serial: bool  # Whether both halves and the replay share one thread
 
 
 @dataclass(frozen=True)
@@ -60,6 +86,7 @@ class Setup(Generic[SettingsT]):
     seed: int
     copies: int  # Env copies in each actor
     shared: Arrays = field(default_factory=dict)
+    replay: ReplayAccess | None = None
 
 
 @dataclass(frozen=True)
@@ -118,6 +145,8 @@ class Learner(Protocol):
         """All that a resumed run needs, beside the policy."""
 
     def load_state_dict(self, state: State) -> None: ...
+
+    def close(self) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,10 @@ class SearchSettings(AlgorithmSettings):
             )
         trials = self.population * self.episodes_per_member + self.centre_trials
         most = min(_MAX_COPIES, max(1, _MEMBER_BYTES_PER_ACTOR // (4 * weights)))
-        return Plan(trials, True, "takes_turns", most, scored_copies=self.centre_trials)
+        return Plan(trials, True, "takes_turns", most)
+
+    def scored_copies(self, total: int) -> int:
+        return self.centre_trials
 
     def shared(self, seed: int) -> Arrays:
         return {"noise": stream(seed, 0).standard_normal(self.noise_size, np.float32)}

@@ -158,3 +158,6 @@ class SearchLearner:
         self.search.state = {name: tensor.numpy() for name, tensor in state["arrays"].items()}
         self._reference = self.search.state.pop("reference", None)
         self._prepare()
+
+    def close(self) -> None:
+        """It holds nothing but memory."""

@@ -1,1 +1,1 @@
-"""The place of the replay service. No algorithm uses replay yet, so it is empty."""
+"""Prioritised replay: an index in the server, chunks in Redis or memory, served over gRPC."""

@@ -6,18 +6,21 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 from gymnasium import spaces
 
 import troupe
 from actors.policy import Policy, PolicySpec
 from actors.seeds import stream
 from actors.spaces import describe_actions, describe_observations
+from cluster.replay import RunReplay
 from cluster.resolution import resolve
 from learner.algorithms import ALGORITHMS
 from learner.protocol import ActorContext
 from troupe.experiments import override
 
 GRADIENT_ALGORITHMS = ["a3c", "impala", "ppo", "pqn"]
+REPLAY_ALGORITHMS = ["apex", "dqn"]
 TROUPE = str(Path(sys.executable).with_name("troupe"))
 VECTOR = spaces.Box(-1, 1, (3,))
 
@@ -37,12 +40,15 @@ def tiny(algorithm, env, steps=1000, **kwargs):
         "cluster.address": "serial",
         "stop.steps": steps,
     }
-    if algorithm in GRADIENT_ALGORITHMS:
+    if algorithm in GRADIENT_ALGORITHMS + REPLAY_ALGORITHMS:
         settings |= {"algorithm.unroll": 16, "algorithm.lr": 3e-3, "learner.threads": 1}
     else:
         settings |= {"algorithm.population": 8, "algorithm.noise_size": 10**6}
     if algorithm in ("impala", "ppo", "pqn"):
         settings["algorithm.batch_steps"] = 64
+    if algorithm in REPLAY_ALGORITHMS:
+        settings |= {"replay.store": "memory", "replay.min_size": 50, "algorithm.batch_size": 32}
+        settings |= {"algorithm.samples_per_insert": 2, "algorithm.target_every": 5}
     return settings
 
 
@@ -50,10 +56,11 @@ def train(folder, settings, more=None):
     return troupe.train(settings | {"out": folder}, more)
 
 
-def halves(settings, device="cpu"):
-    """An algorithm's actor and learner, with no pool between them."""
-    setup = resolve(override({}, settings)).setup
-    setup = replace(setup, shared=setup.settings.shared(setup.seed))
+def halves(settings, device="cpu", stack=None):
+    """An algorithm's actor and learner, with no pool between them. A replay needs an ExitStack."""
+    resolved = resolve(override({}, settings))
+    setup, access = resolved.setup, stack and RunReplay(resolved, Path(), None, stack).access
+    setup = replace(setup, shared=setup.settings.shared(setup.seed), replay=access)
     algorithm = ALGORITHMS[setup.settings.name]
     actor = algorithm.actor(setup, ActorContext(stream(0), 1, lambda: None))
     return actor, algorithm.learner(setup, device)
@@ -98,3 +105,10 @@ def wait_until(condition, timeout_s=120):
 def wait_for_updates(run):
     path = Path(run) / "metrics.jsonl"
     wait_until(lambda: path.exists() and '"grad_norm"' in path.read_text())
+
+
+def is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -16,6 +16,7 @@ from helpers import (
     GRADIENT_ALGORITHMS,
     command,
     finish,
+    is_running,
     lines,
     start,
     tiny,
@@ -28,17 +29,14 @@ from helpers import (
 import troupe
 
 ON_RAY = {"cluster.address": "local", "actors.count": 2, "out": "run"}
+IMPALA = tiny("impala", "Steady", 10**9) | ON_RAY
+SHARDED_APEX = (
+    tiny("apex", "Steady", 10**9) | ON_RAY | {"replay.store": "redis", "replay.shards": 2}
+)
 
 
 def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=240)
-
-
-def is_running(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_train_then_eval_beside_modules_named_like_ours(tmp_path):
@@ -67,17 +65,20 @@ class Mine(Cue):
         assert ray.util.get_node_ip_address() == "127.0.0.1"
         return super().reset(**options)
 gymnasium.register("Mine-v0", Mine)
-for name in {[*GRADIENT_ALGORITHMS, "es"]}:
+for name in {[*GRADIENT_ALGORITHMS, "es", "apex"]}:
     more = {{"env.id": "Mine-v0", "cluster.address": "local", "stop.return": 1, "actors.count": 2}}
     run = troupe.train(tiny(name, "Cue", 10**6) | more)
     print(run.stopped_by, os.environ["HOME"] == before["HOME"], ray.is_initialized())
 """)
-    assert result.stdout == "stop.return True False\n" * 5, result.stderr
+    assert result.stdout == "stop.return True False\n" * 6, result.stderr
 
 
-@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_leaves_a_checkpoint_and_no_process(tmp_path, signum):
-    process = start(tmp_path, "train", *words(tiny("impala", "Steady", 10**9) | ON_RAY))
+@pytest.mark.parametrize(
+    ("signum", "settings"),
+    [(signal.SIGINT, IMPALA), (signal.SIGTERM, SHARDED_APEX), (signal.SIGKILL, SHARDED_APEX)],
+)
+def test_a_signal_leaves_a_checkpoint_and_no_process(tmp_path, signum, settings):
+    process = start(tmp_path, "train", *words(settings))
     wait_for_updates("run")
     family = psutil.Process(process.pid).children(recursive=True)
     # Terminals and service managers signal the whole group; the out-of-memory killer does not.
@@ -96,6 +97,8 @@ def test_a_signal_leaves_a_checkpoint_and_no_process(tmp_path, signum):
         tmp_path, "resume", "run", "cluster.address=serial", f"stop.steps={steps + 1}"
     )
     assert resumed.returncode == 0, resumed.stderr
+    if signum == signal.SIGTERM:
+        assert int(re.search(r"Restored ([\d,]+)", resumed.stderr)[1].replace(",", "")) >= 50
     assert steps < lines("run", "metrics")[-1]["env_steps"] <= steps + 64
     assert lines("run", "episodes")[: len(kept)] == kept
 
@@ -103,8 +106,7 @@ def test_a_signal_leaves_a_checkpoint_and_no_process(tmp_path, signum):
 def test_a_local_run_keeps_to_loopback_and_demands_a_token(tmp_path):
     calls = "trace=connect,sendto,bind"
     trace = ["strace", "-f", "--seccomp-bpf", "-e", calls, "-o", "calls.txt"]
-    settings = tiny("impala", "Steady", 10**9) | ON_RAY
-    process = start(tmp_path, "train", *words(settings), prefix=trace)
+    process = start(tmp_path, "train", *words(SHARDED_APEX), prefix=trace)
     wait_for_updates("run")
     status = json.loads(Path("run/status.json").read_text())
     driver = psutil.Process(status["pid"])
@@ -112,6 +114,12 @@ def test_a_local_run_keeps_to_loopback_and_demands_a_token(tmp_path):
         (server,) = (child for child in driver.children() if child.name() == "gcs_server")
         assert server.environ()["RAY_AUTH_MODE"] == "token"
         assert Path(server.environ()["RAY_AUTH_TOKEN_PATH"]).stat().st_mode & 0o077 == 0
+        shard = next(
+            child for child in driver.children() if "replay_server.process" in child.cmdline()
+        )
+        (port,) = {each.laddr.port for each in shard.net_connections() if each.status == "LISTEN"}
+        with pytest.raises(troupe.ReplayError, match="token is wrong or missing"):
+            troupe.ReplayClient(f"127.0.0.1:{port}").sample(1)
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         metrics = direct.open(status["metrics_url"]).read().decode()
         assert re.search(r"^troupe_env_steps_total [1-9]", metrics, re.M)
@@ -174,7 +182,7 @@ from cluster.ray_start import private_ray
 with private_ray(2):
     import ray
     more = {"cluster.address": "auto", "actors.count": 2, "stop.steps": 5000}
-    print(troupe.train("cartpole-ppo", more).stopped_by, ray.is_initialized())
+    print(troupe.train("cartpole-dqn", more).stopped_by, ray.is_initialized())
 """)
     assert result.stdout == "stop.steps True\n", result.stderr
 

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from servers import replay_servers
+
 from cluster.resolution import resolve
 from cluster.schema import Experiment
 from cluster.validation import setting_keys
@@ -21,6 +23,13 @@ def test_the_python_example_runs():
     serial = '{"seed": 1, "cluster.address": "serial", "stop.steps": 5000}'
     exec(example("running.md", "python").replace('{"seed": 1}', serial), names)
     assert names["reward"] == 1
+
+
+def test_the_replay_example_runs():
+    names = {}
+    with replay_servers() as (address,):
+        exec(example("replay.md", "python").replace("127.0.0.1:50051", address), names)
+    assert names["batch"].data["obs"].shape == (32, 4)
 
 
 def test_the_yaml_example_resolves():

@@ -133,6 +133,31 @@ def test_a_bad_search_is_refused_by_name(word, message):
         resolved(recipes()["cartpole-es"].read_text(), word)
 
 
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("replay.capacity=100 replay.min_size=101", r"min_size \(101\) exceeds replay.capacity"),
+        ("replay.capcity=100", "Did you mean replay.capacity"),
+        ("replay.store=memory replay.redis_url=redis://127.0.0.1", "redis_url would be ignored"),
+        ("replay.shards=1 replay.redis_url=[unix:///a,unix:///b]", "2 servers for 1 shards"),
+        ("replay=redis://:word@127.0.0.1", "replay is 'redis://127.0.0.1', but"),
+        ("algorithm.epsilon_end=0.1", "ignored by apex; it belongs to pqn, dqn"),
+        ("env.id=Pendulum-v1", "apex needs Discrete actions"),
+    ],
+)
+def test_a_bad_replay_is_refused_by_name(words, message):
+    with pytest.raises(troupe.InputError, match=message):
+        resolved(recipes()["cartpole-apex"].read_text(), *words.split())
+
+
+def test_dqn_takes_the_papers_settings_on_atari():
+    experiment = resolved(recipes()["pong-dqn"].read_text())
+    dqn, replay = experiment.algorithm, experiment.replay
+    steps_per_update = dqn.batch_size / dqn.samples_per_insert
+    assert (steps_per_update, steps_per_update * dqn.target_every, dqn.lr) == (4, 10_000, 0.00025)
+    assert (replay.capacity, replay.min_size, experiment.network.name) == (10**6, 50_000, "nature")
+
+
 def test_a_missing_simulator_names_the_extra(monkeypatch):
     for name in [name for name in sys.modules if name.startswith("gymnasium.envs.mujoco")]:
         monkeypatch.delitem(sys.modules, name)
@@ -164,5 +189,5 @@ def test_the_batch_is_the_same_on_any_machine(cores, monkeypatch):
 def test_every_recipe_resolves(name):
     task, _, algorithm = name.partition("-")
     experiment = resolve(experiments.load(name)[0]).experiment
-    assert task in experiment.env.id.lower()
+    assert task.replace("atari", "ale/") in experiment.env.id.lower()
     assert algorithm in ("", experiment.algorithm.name)

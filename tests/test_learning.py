@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from helpers import GRADIENT_ALGORITHMS, halves, lines, tiny, train
+from helpers import GRADIENT_ALGORITHMS, REPLAY_ALGORITHMS, halves, lines, tiny, train
 from tiny_envs import Cue
 
 import troupe
 from cluster.pool import serve
 
-each_algorithm = pytest.mark.parametrize("algorithm", GRADIENT_ALGORITHMS)
+ALGORITHMS = GRADIENT_ALGORITHMS + REPLAY_ALGORITHMS
+each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 SETTLE = {"algorithm.lr_decay_steps": 6000, "algorithm.lr_final_share": 0.02}
 
 
@@ -39,7 +40,7 @@ def test_box_actions_stay_in_bounds_and_find_the_optimum(algorithm):
 
 @pytest.mark.parametrize(
     ("algorithm", "space"),
-    [(algorithm, space) for algorithm in GRADIENT_ALGORITHMS for space in ("far", "image")]
+    [(algorithm, space) for algorithm in ALGORITHMS for space in ("far", "image")]
     + [("ppo", space) for space in ("discrete", "binary", "tuple", "dict")],
 )
 def test_the_policy_learns_from_each_kind_of_observation(algorithm, space):

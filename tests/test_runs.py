@@ -156,7 +156,7 @@ def test_a_full_disk_is_reported_and_earlier_checkpoints_stay_whole(monkeypatch)
 
 def test_old_checkpoints_are_pruned_and_a_newer_format_is_refused(monkeypatch):
     with monkeypatch.context() as future:
-        future.setattr(checkpoints, "FORMAT_VERSION", 2)
+        future.setattr(checkpoints, "FORMAT_VERSION", checkpoints.FORMAT_VERSION + 1)
         train("run", tiny("a3c", "Steady", 500), {"checkpoint": {"every_s": 1e-9, "keep": 2}})
     assert len(list(Path("run/checkpoints").iterdir())) == 2
     with pytest.raises(troupe.InputError, match="Upgrade troupe"):

@@ -187,6 +187,16 @@ def test_a_straggler_neither_stalls_nor_changes_a_generation(algorithm, fate):
     assert undisturbed.search.checksum() == learner.search.checksum()
 
 
+def test_the_survival_bonus_is_left_out_of_fitness_but_not_of_the_score():
+    settings = tiny("es", "Cue") | {"env.id": "CartPole-v1", "algorithm.weight_decay": 0}
+    actor, learner = halves(settings | {"algorithm.survival_bonus": 1})  # All that CartPole pays
+    before, (slot, order) = learner.policy.flat.clone(), next(learner.orders([0]))
+    learner.receive(slot, packet := serve(actor, order.params, order.task))
+    assert learner.update()["member_return_mean"] > 7
+    assert all(score == length for score, length in packet.episodes)
+    assert learner.policy.flat.equal(before)
+
+
 def test_a_nan_return_names_its_actor_and_moves_nothing():
     with pytest.raises(troupe.RunError, match=r"(?s)Actor 0 .* reward on step 5"):
         train("run", tiny("es", "Faulty", fault="reward"))

@@ -8,19 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from troupe.api import (
-        InputError,
-        Run,
-        RunError,
-        evaluate,
-        load_policy,
-        make_env,
-        resume,
-        train,
-    )
+    from actors.errors import InputError, RunError
+    from cluster.training import Run
+    from replay_server.client import ReplayClient
+    from replay_server.errors import ReplayError
+    from troupe.api import evaluate, load_policy, make_env, resume, train
 
 __all__ = [
     "InputError",
+    "ReplayClient",
+    "ReplayError",
     "Run",
     "RunError",
     "evaluate",
@@ -29,12 +26,18 @@ __all__ = [
     "resume",
     "train",
 ]
+_HOMES = {
+    "InputError": "actors.errors",
+    "RunError": "actors.errors",
+    "ReplayClient": "replay_server.client",
+    "ReplayError": "replay_server.errors",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # Torch takes seconds to import, and `troupe --help` should not wait for it.
+    # Torch takes seconds to import, and neither `troupe --help` nor a replay client needs it.
     if name in __all__:
-        return getattr(importlib.import_module("troupe.api"), name)
+        return getattr(importlib.import_module(_HOMES.get(name, "troupe.api")), name)
     raise AttributeError(f"module 'troupe' has no attribute {name!r}")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 
 from actors.envs import EnvSource, find_env
-from actors.errors import InputError, RunError
+from actors.errors import InputError
 from actors.evaluation import Evaluation, evaluate_policy
 from actors.settings import EnvSettings
 from actors.trained_policy import TrainedPolicy
@@ -19,17 +19,6 @@ from cluster.validation import Tree
 from learner.checkpoints import Checkpoint
 from troupe import experiments
 from troupe.progress import Progress
-
-__all__ = [
-    "InputError",
-    "Run",
-    "RunError",
-    "evaluate",
-    "load_policy",
-    "make_env",
-    "resume",
-    "train",
-]
 
 RunPath = str | os.PathLike[str]
 
@@ -120,6 +109,10 @@ def _require_same_policy(before: Tree, after: Tree) -> None:
     fixed = [
         ("algorithm", "name"),
         ("algorithm", "virtual_batch"),
+        ("algorithm", "n_step"),
+        ("algorithm", "dueling"),
+        ("algorithm", "layer_norm"),
+        ("algorithm", "optimizer"),
         ("env", "id"),
     ]
     for section, key in [*fixed, *(("network", key) for key in before["network"])]:

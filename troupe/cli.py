@@ -14,6 +14,7 @@ import typer
 
 from actors.errors import InputError, RunError
 from troupe import recipes as recipe_files
+from troupe.replay_command import replay_server
 
 if TYPE_CHECKING:
     from cluster.training import Run
@@ -120,6 +121,9 @@ def evaluate(
     spread = f"from {min(result.returns):.2f} to {max(result.returns):.2f}"
     summary = f"Mean return {result.mean:.2f} over {episodes} episodes, {spread}."
     print(json.dumps(asdict(result)) if as_json else summary)
+
+
+app.command(name="replay-server")(replay_server)
 
 
 @app.command()

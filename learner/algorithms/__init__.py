@@ -2,8 +2,9 @@
 
 from functools import partial
 
-from learner.algorithms import a3c, es, hill_climb, impala, ppo, pqn
+from learner.algorithms import a3c, apex, dqn, es, hill_climb, impala, ppo, pqn
 from learner.protocol import Algorithm
+from learner.replay_learning import ReplayActor, ReplayLearner
 from learner.search import Search, SearchSettings
 from learner.search_actor import SearchActor
 from learner.search_learner import SearchLearner
@@ -18,6 +19,8 @@ ALGORITHMS: dict[str, Algorithm] = {
     "impala": Algorithm(impala.ImpalaSettings, impala.ImpalaActor, impala.ImpalaLearner),
     "ppo": Algorithm(ppo.PPOSettings, ppo.PPOActor, ppo.PPOLearner),
     "pqn": Algorithm(pqn.PQNSettings, pqn.PQNActor, pqn.PQNLearner),
+    "apex": Algorithm(apex.ApexSettings, ReplayActor, ReplayLearner),
+    "dqn": Algorithm(dqn.DQNSettings, ReplayActor, ReplayLearner),
     "es": _searching(es.ESSettings, es.ESSearch),
     "hill_climb": _searching(hill_climb.HillClimbSettings, hill_climb.HillClimbSearch),
 }

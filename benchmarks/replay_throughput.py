@@ -1,0 +1,148 @@
+"""The replay over gRPC and Redis, on Atari: bytes a transition, and rates beside RLlib's buffer."""
+
+import argparse
+import itertools
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+import redis
+from harness import peer_python, peer_rates
+
+from actors.policy import Policy
+from actors.process import compute_threads
+from actors.transitions import Streams, to_transitions
+from actors.unrolls import Unroller
+from cluster.resolution import resolve
+from replay_server import chunks
+from replay_server.client import ReplayClient
+from replay_server.private_redis import private_redis
+from replay_server.process import shard_process
+from replay_server.shard import ShardConfig
+
+BATCH, STACK, N_STEP, COPIES, UNROLL, SECONDS = 512, 4, 3, 16, 32, 6
+RLLIB = f"""
+import sys, time, numpy as np
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils.replay_buffers import PrioritizedEpisodeReplayBuffer
+seen, rng = np.load(sys.argv[1]), np.random.default_rng(0)
+buffer = PrioritizedEpisodeReplayBuffer(capacity=100_000, alpha=0.6)
+def insert():
+    buffer.add([
+        SingleAgentEpisode(
+            observations=list(seen[:, copy]), actions=[0] * {UNROLL}, rewards=[0.0] * {UNROLL},
+            len_lookback_buffer=0,
+        ).to_numpy()
+        for copy in range({COPIES})
+    ])
+def sample():
+    buffer.sample(num_items={BATCH}, n_step={N_STEP}, gamma=0.99, beta=0.4)
+    buffer.update_priorities(rng.random({BATCH}))
+for work in insert, sample:
+    started, calls = time.perf_counter(), 0
+    while time.perf_counter() - started < {SECONDS}:
+        work()
+        calls += 1
+    print(calls * {BATCH} / (time.perf_counter() - started))
+"""
+rng = np.random.default_rng(0)
+
+
+def record(game, packets):
+    """Random play, as the rows that actors send; and the last packet's whole observations."""
+    tree = {"env": {"id": f"ALE/{game}-v5"}, "algorithm": {"name": "apex"}, "stop": {"steps": 1}}
+    setup, streams = resolve(tree).setup, Streams(STACK, N_STEP)
+    policy, rows = Policy(setup.spec), []
+    unroller = Unroller(
+        setup.source, policy, copies=COPIES, threads=2, rng=rng, on_step=lambda: None
+    )
+    for _ in range(packets):
+        unroll = unroller.unroll(UNROLL, lambda _: rng.integers(policy.actions.size, size=COPIES))
+        rows.append(streams.extend(unroll))
+    return rows, unroll.observations
+
+
+def kept(rows):
+    return rows["valid"][:, STACK:][:, :UNROLL]
+
+
+def insert(client, rows):
+    return len(client.add_windows(rows, STACK + N_STEP, rng.random((COPIES, UNROLL)), kept(rows)))
+
+
+def sample(client):
+    drawn = client.sample(BATCH)
+    to_transitions(drawn.data, STACK, 0.99)
+    client.update_priorities(drawn.ids, rng.random(BATCH))
+    return BATCH
+
+
+def rate(work):
+    started, done = time.perf_counter(), 0
+    while time.perf_counter() - started < SECONDS:
+        done += work()
+    return done / (time.perf_counter() - started)
+
+
+def fill(client, packets, count):
+    """Insert at least `count`, skipping the compression, which is not being timed."""
+    layout = chunks.Layout.of(packets[0], STACK + N_STEP)
+    parts, counts = zip(*(chunks.encode(rows, layout, kept(rows)) for rows in packets), strict=True)
+    encoded, counts = list(itertools.chain(*parts)), np.concatenate(counts)
+    while count > 0:
+        priorities = rng.random(int(counts.sum()), np.float32)
+        count -= len(client.add_chunks(layout, encoded, counts, priorities))
+
+
+@contextmanager
+def service(capacity):
+    """A client, and functions that give the bytes in Redis and in the server's process."""
+    with (
+        private_redis(16 << 30) as url,
+        shard_process(ShardConfig(capacity, redis_url=url), "127.0.0.1", "token") as ready,
+        ReplayClient(ready()[0], token="token") as client,
+    ):
+        direct = redis.Redis.from_url(url)
+        server = next(p for p in psutil.Process().children() if "-m" in p.cmdline())
+        yield client, lambda: direct.info("memory")["used_memory"], lambda: server.memory_info().rss
+
+
+def report_bytes(game, packets):
+    with service(10**6) as (client, in_redis, _):
+        before = in_redis()
+        fill(client, packets, 100_000)
+        print(f"{game}: {(in_redis() - before) / client.stats()['size']:.0f} bytes a transition")
+
+
+def report_rates(capacity, packets, their_inserts, their_samples):
+    with service(capacity) as (client, in_redis, in_server):
+        fill(client, packets, capacity)
+        full, turns = (in_redis(), in_server()), itertools.cycle(packets)
+        inserts, samples = rate(lambda: insert(client, next(turns))), rate(lambda: sample(client))
+        fill(client, packets, 10**6)
+        print(
+            f"{capacity:,} stored: {inserts:,.0f} inserts ({inserts / their_inserts:.1f}x), "
+            f"{samples:,.0f} samples ({samples / their_samples:.1f}x) a second. Redis and server "
+            f"hold {full[0] / 1e6:,.0f} and {full[1] / 1e6:,.0f} MB when full, and "
+            f"{in_redis() / 1e6:,.0f} and {in_server() / 1e6:,.0f} MB a million inserts later.",
+            flush=True,
+        )
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("capacities", type=float, nargs="*", default=[1e6, 1e7])
+arguments = parser.parse_args()
+
+rllib = peer_python("rllib", "dm-tree", "lz4", "ormsgpack", "pandas", "pyarrow", "scipy", "fsspec")
+with compute_threads(1), tempfile.TemporaryDirectory() as scratch:
+    breakout, observations = record("Breakout", 30)
+    report_bytes("Breakout", breakout)
+    report_bytes("Enduro", record("Enduro", 60)[0])
+    np.save(file := Path(scratch, "seen.npy"), observations)
+    theirs = peer_rates(rllib, RLLIB, file)
+    print("RLlib, in process, 100,000 stored: {:,.0f} inserts, {:,.0f} samples".format(*theirs))
+    for capacity in arguments.capacities:
+        report_rates(int(capacity), breakout, *theirs)

@@ -1,0 +1,83 @@
+"""Fetching and decoding batches from the replay while the learner trains on earlier ones."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from actors.policy import Arrays
+from learner.batches import Batch
+from replay_server.client import ReplayClient
+
+# A call costs much the same for 32 items as for 512, so small batches are fetched together.
+_ITEMS_PER_FETCH, _FETCHES_AHEAD = 512, 2
+Fetch = list[tuple[NDArray, Batch]]
+
+
+class ReplayFeed:
+    def __init__(
+        self,
+        client: ReplayClient,
+        batch_size: int,
+        decode: Callable[[Arrays], Arrays],
+        device: str,
+        prefetch: bool,
+    ) -> None:
+        """Without `prefetch` there is no thread, and so a run can be repeated."""
+        self.waited_s = 0.0
+        self.stats: dict[str, int] = {}  # The replay's, as of a recent fetch
+        self._client, self._batch_size, self._decode = client, batch_size, decode
+        self._device, self._stats_at = device, 0.0
+        self._thread = ThreadPoolExecutor(1, "troupe-replay") if prefetch else None
+        self._fetches: deque[Future[Fetch]] = deque()
+        self._batches: Fetch = []
+        self._priorities: deque[tuple[NDArray, NDArray]] = deque()
+
+    def take(self, beta: float) -> tuple[NDArray, Batch]:
+        """The ids of a batch, and its tensors, among them the importance `weights`."""
+        started = time.perf_counter()
+        if not self._batches and self._thread:
+            while len(self._fetches) <= _FETCHES_AHEAD:
+                self._fetches.append(self._thread.submit(self._fetch, beta))
+            self._batches = self._fetches.popleft().result()
+        elif not self._batches:
+            self._batches = self._fetch(beta)
+        self.waited_s += time.perf_counter() - started
+        return self._batches.pop()
+
+    def reprioritize(self, ids: NDArray, priorities: NDArray) -> None:
+        """They are sent before the next fetch."""
+        self._priorities.append((ids, priorities))
+
+    def flush(self) -> None:
+        """Send the priorities now."""
+        if self._thread:
+            self._thread.submit(self._send_priorities).result()
+        else:
+            self._send_priorities()
+
+    def close(self) -> None:
+        if self._thread:
+            self._thread.shutdown(cancel_futures=True)
+        self._client.close()
+
+    def _send_priorities(self) -> None:
+        if pending := [self._priorities.popleft() for _ in range(len(self._priorities))]:
+            self._client.update_priorities(*map(np.concatenate, zip(*pending, strict=True)))
+
+    def _fetch(self, beta: float) -> Fetch:
+        self._send_priorities()
+        size = self._batch_size
+        sample = self._client.sample(size * max(1, _ITEMS_PER_FETCH // size), beta)
+        arrays = self._decode(sample.data) | {"weights": sample.weights}
+        tensors = {name: torch.from_numpy(each).to(self._device) for name, each in arrays.items()}
+        if time.monotonic() - self._stats_at > 0.5:
+            self.stats, self._stats_at = self._client.stats(), time.monotonic()
+        return [
+            (sample.ids[i : i + size], {name: each[i : i + size] for name, each in tensors.items()})
+            for i in range(0, len(sample.ids), size)
+        ]

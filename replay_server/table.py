@@ -1,0 +1,179 @@
+"""The index of one shard: which items it holds, in which chunks, and with what priorities."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from grpc import StatusCode
+from numpy.typing import NDArray
+
+from replay_server.errors import ReplayError
+from replay_server.stores import Store
+from replay_server.sum_tree import SumTree
+
+INDEX_BYTES_PER_ITEM = 18
+MAX_FETCH_BYTES = 240 << 20
+_PAGE_ITEMS, _PAGE_BYTES = 1 << 17, 32 << 20
+# Items of priority zero are as good as never drawn, unless there are no others.
+_LEAST_MASS = 1e-100
+
+
+def footprint(sizes: NDArray) -> NDArray[np.int64]:
+    """What chunks of these sizes take in a store, with its keys and its allocator's rounding."""
+    return np.where(sizes > 0, sizes.astype(np.int64) * 9 // 8 + 100, 0)
+
+
+def checked_priorities(priorities: NDArray, count: int) -> NDArray[np.float32]:
+    with np.errstate(over="ignore"):
+        values = priorities.astype(np.float32, copy=False)
+    if values.shape != (count,):
+        raise ReplayError(f"{count} items need as many priorities, not {list(values.shape)}.")
+    if len(bad := priorities[~((values >= 0) & (values < np.inf))]):
+        raise ReplayError(f"A priority is {bad[0]}. They must lie between 0 and 3e38.")
+    return values
+
+
+class Table:
+    """Holds the items with ids from `first_id` up to `next_id`, in a ring. Not thread-safe."""
+
+    def __init__(
+        self, store: Store, capacity: int, max_bytes: int, alpha: float, first_id: int, seed: int
+    ) -> None:
+        self.first_id = self.next_id = self._origin = first_id
+        self.bytes = self._largest = 0
+        self.counts: Counter[str] = Counter(evicted=0, dropped_updates=0, lost=0)
+        self._store, self._capacity, self._max_bytes = store, capacity, max_bytes
+        self._alpha, self._rng = alpha, np.random.default_rng(seed)
+        self._tree = SumTree(capacity)
+        self._priorities, self._highest = np.zeros(capacity, np.float32), 1.0
+        self._offsets = np.zeros(capacity, np.uint8)  # From the first item of the chunk
+        self._sizes = np.zeros(capacity, np.uint32)  # Of the chunk, at its last item; else 0
+        self._unwanted: list[int] = []  # Evicted chunks that the store has yet to delete
+
+    @property
+    def mass(self) -> float:
+        return self._tree.total
+
+    def add(self, chunks: Sequence[bytes], counts: NDArray, priorities: NDArray | None) -> int:
+        """Append items, evicting the oldest as needed, and return the id of the first."""
+        start, ends = self.next_id, counts.cumsum(dtype=np.int64)
+        count, firsts = int(ends[-1]), ends - counts
+        if priorities is None:
+            priorities = np.full(count, self._highest)
+        priorities = checked_priorities(priorities, count)
+        sizes = np.zeros(count, np.uint32)
+        sizes[ends - 1] = [len(chunk) for chunk in chunks]
+        if footprint(sizes).max() > self._max_bytes:
+            raise ReplayError(f"One chunk is larger than the replay's {self._max_bytes:,} bytes.")
+        skipped = max(0, count - self._capacity)  # These would be evicted by the rest at once.
+        keys = (start + firsts).tolist()
+        self._store.put({keys[i]: chunks[i] for i in (ends > skipped).nonzero()[0].tolist()})
+
+        self._evict_before(min(start, start + count - self._capacity))
+        if skipped:
+            self.first_id += skipped
+            self.counts["evicted"] += skipped
+        self.next_id += count
+        slots = self._slots(np.arange(start + skipped, self.next_id))
+        self._offsets[slots] = (np.arange(count) - firsts.repeat(counts))[skipped:]
+        self._sizes[slots] = sizes[skipped:]
+        self.bytes += int(footprint(sizes[skipped:]).sum())
+        self._largest = max(self._largest, int(sizes.max()))
+        self._prioritize(slots, priorities[skipped:])
+        while self.bytes > self._max_bytes:
+            oldest = np.arange(self.first_id, min(self.first_id + max(count, 256), self.next_id))
+            freed = footprint(self._sizes[self._slots(oldest)]).cumsum()
+            enough = min(int(freed.searchsorted(self.bytes - self._max_bytes)), len(oldest) - 1)
+            self._evict_before(int(oldest[enough]) + 1)
+        self._delete_unwanted()
+        return start
+
+    def sample(self, count: int) -> tuple[NDArray, NDArray, list[bytes], NDArray]:
+        """Draw with replacement: ids, probabilities, chunks, and offsets within those."""
+        if count * self._largest > MAX_FETCH_BYTES:
+            raise ReplayError(
+                f"{count:,} items could take more than the {MAX_FETCH_BYTES:,} bytes that a reply "
+                f"may have. Sample at most {MAX_FETCH_BYTES // self._largest:,} at once."
+            )
+        while mass := self.mass:
+            slots = self._tree.find(self._rng.random(count) * mass)
+            ids = self.first_id + (slots - self._slots(self.first_id)) % self._capacity
+            offsets = self._offsets[slots]
+            chunks = self._store.get((ids - offsets).tolist())
+            if None not in chunks:
+                return ids, self._tree.get(slots) / mass, chunks, offsets  # type: ignore[return-value]
+            self._drop_missing()
+        raise ReplayError("The replay is empty.", StatusCode.ABORTED)
+
+    def update(self, ids: NDArray, priorities: NDArray) -> int:
+        """Set priorities. Return how many of the ids have been evicted, and were passed over."""
+        priorities = checked_priorities(priorities, len(ids))
+        if len(ids) and ids.max() >= self.next_id:
+            raise ReplayError("An id has never been given out. Pass those that a sample had.")
+        slots = self._slots(ids)
+        held = (ids >= self.first_id) & (self._tree.get(slots) > 0)
+        self._prioritize(slots[held], priorities[held])
+        self.counts["dropped_updates"] += (dropped := int(len(ids) - held.sum()))
+        return dropped
+
+    def read_chunks(self, from_id: int, to_id: int) -> tuple[list[bytes], NDArray, NDArray, int]:
+        """A page of the chunks that end in this range: their counts, first ids, and its end."""
+        page = self._page(from_id, to_id, _PAGE_ITEMS)
+        ends, keys, sizes = self._chunks_ending_in(page)
+        taken = int(sizes.cumsum(dtype=np.int64).searchsorted(_PAGE_BYTES)) + 1
+        chunks = self._store.get(keys[:taken].tolist()) if len(keys) else []
+        found = np.flatnonzero([chunk is not None for chunk in chunks])
+        next_id = ends[taken - 1] + 1 if taken < len(ends) else page[-1] + 1 if len(page) else to_id
+        counts = (ends - keys + 1)[found].astype(np.uint8)
+        return list(filter(None, chunks)), counts, keys[found], int(next_id)
+
+    def read_priorities(self, from_id: int, to_id: int) -> tuple[int, NDArray]:
+        """A page of priorities in this range, and the id of its first."""
+        page = self._page(from_id, to_id, _PAGE_BYTES // 16)
+        return max(from_id, self.first_id), self._priorities[self._slots(page)]
+
+    def _slots(self, ids: NDArray | int) -> NDArray:
+        return np.remainder(ids - self._origin, self._capacity)
+
+    def _page(self, from_id: int, to_id: int, most: int) -> NDArray[np.int64]:
+        begin = max(from_id, self.first_id)
+        return np.arange(begin, max(begin, min(to_id, self.next_id, begin + most)))
+
+    def _chunks_ending_in(self, ids: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        """Their last ids, keys and sizes."""
+        ends = ids[self._sizes[self._slots(ids)] > 0]
+        slots = self._slots(ends)
+        return ends, ends - self._offsets[slots], self._sizes[slots]
+
+    def _prioritize(self, slots: NDArray, priorities: NDArray) -> None:
+        self._priorities[slots] = priorities
+        self._highest = float(priorities.max(initial=self._highest))
+        self._tree.set(slots, np.maximum(priorities.astype(float) ** self._alpha, _LEAST_MASS))
+
+    def _evict_before(self, first_id: int) -> None:
+        """A chunk goes with its last item."""
+        if first_id > self.first_id:
+            ids = np.arange(self.first_id, first_id)
+            _, keys, sizes = self._chunks_ending_in(ids)
+            self._unwanted += keys.tolist()
+            self._tree.set(self._slots(ids), 0.0)
+            self.bytes -= int(footprint(sizes).sum())
+            self.first_id = first_id
+            self.counts["evicted"] += len(ids)
+
+    def _delete_unwanted(self) -> None:
+        try:
+            self._store.delete(self._unwanted)
+        except ReplayError:
+            return  # The insert stands, and the next one tries again.
+        self._unwanted.clear()
+
+    def _drop_missing(self) -> None:
+        """Never draw again the items whose chunks have vanished from the store."""
+        for begin in range(self.first_id, self.next_id, _PAGE_ITEMS):
+            ids = self._page(begin, self.next_id, _PAGE_ITEMS)
+            slots = self._slots(ids)
+            keys, which = np.unique(ids - self._offsets[slots], return_inverse=True)
+            gone = slots[~np.array(self._store.has(keys.tolist()))[which]]
+            self.counts["lost"] += int(np.count_nonzero(self._tree.get(gone)))
+            self._tree.set(gone, 0.0)
