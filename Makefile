@@ -30,5 +30,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/extras.stamp: .venv/core.stamp
-	$(PIP) --editable '.[box2d,envpool,mujoco,dev]'
+	$(PIP) --editable '.[box2d,envpool,export,mujoco,video,dev]'
 	@touch $@

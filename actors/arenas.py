@@ -1,13 +1,16 @@
 """Env copies that play whole episodes, each started when and from the seed that it is told."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from actors.copies import Copies
 from actors.envpool_backend import make_pool
 from actors.envs import EnvSource
-from actors.spaces import ObservationCodec
+from actors.observations import ObservationCodec
+from actors.policy import Policy
 
 Indices = NDArray[np.intp]
 Step = tuple[NDArray, NDArray, NDArray]
@@ -25,32 +28,33 @@ class Arena(Protocol):
     def step(self, copies: Indices, actions: NDArray) -> Step:
         """Return these copies' observations and rewards, and which episodes ended."""
 
+    def info(self, key: str) -> NDArray:
+        """A number from the info of each copy in the last step; NaN where it has none."""
+
     def close(self) -> None: ...
 
 
 class SeparateEnvs:
-    """Plain Gymnasium envs, stepped one after the other."""
+    """Plain Gymnasium envs."""
 
     refills = True
 
-    def __init__(self, source: EnvSource, codec: ObservationCodec, size: int) -> None:
-        self.size, self._codec = size, codec
-        self._envs = [source.single() for _ in range(size)]
+    def __init__(self, copies: Copies, size: int) -> None:
+        self.size, self._copies = size, copies
 
     def start(self, copies: Indices, seeds: NDArray) -> NDArray:
-        pairs = zip(copies.tolist(), seeds.tolist(), strict=True)
-        return self._codec.encode_each([self._envs[i].reset(seed=seed)[0] for i, seed in pairs])
+        return self._copies.reset(copies.tolist(), seeds.tolist())
 
     def step(self, copies: Indices, actions: NDArray) -> Step:
-        pairs = zip(copies.tolist(), actions, strict=True)
-        steps = [self._envs[i].step(action) for i, action in pairs]
-        seen, rewards, terminated, truncated, _ = zip(*steps, strict=True)
-        ended = np.logical_or(terminated, truncated)
-        return self._codec.encode_each(seen), np.array(rewards, float).reshape(len(steps)), ended
+        step = self._copies.step(copies.tolist(), actions, [False] * len(copies))
+        seen, rewards, terminated, truncated = step
+        return seen, rewards, terminated | truncated
+
+    def info(self, key: str) -> NDArray:
+        return self._copies.info(key)
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        self._copies.close()
 
 
 class OwnVectorEnv:
@@ -67,6 +71,9 @@ class OwnVectorEnv:
     def step(self, copies: Indices, actions: NDArray) -> Step:
         seen, rewards, ended = self._env.step_copies(copies, actions)
         return self._codec.encode(seen, len(copies)), rewards, ended
+
+    def info(self, key: str) -> NDArray:
+        raise NotImplementedError("Runs with info keys step plain copies.")
 
     def close(self) -> None:
         self._env.close()
@@ -93,20 +100,30 @@ class PooledEnvs:
         return self._codec.encode(self._pool.reset(copies.astype(np.int32))[0], len(copies))
 
     def step(self, copies: Indices, actions: NDArray) -> Step:
-        seen, rewards, terminated, truncated, _ = self._pool.step(actions, copies)
+        seen, rewards, terminated, truncated, self._infos = self._pool.step(actions, copies)
         return self._codec.encode(seen, len(copies)), rewards, terminated | truncated
+
+    def info(self, key: str) -> NDArray:
+        return self._infos.get(key, np.full(len(self._infos["env_id"]), np.nan))
 
     def close(self) -> None:
         if self._pool is not None:
             self._pool.close()
 
 
-def make_arena(source: EnvSource, codec: ObservationCodec, size: int, exact_seeds: bool) -> Arena:
+def make_arena(
+    source: EnvSource,
+    policy: Policy,
+    size: int,
+    exact_seeds: bool,
+    on_step: Callable[[], None] = lambda: None,
+) -> Arena:
     """Without `exact_seeds`, a backend that is faster for it may ignore the seeds."""
+    codec = policy.observations
     if source.settings.backend == "envpool":
         return PooledEnvs(source, codec, size, exact_seeds)
     if own := source.own_vector(size):
         if hasattr(own, "step_copies"):
             return OwnVectorEnv(own, codec)
         own.close()
-    return SeparateEnvs(source, codec, size)
+    return SeparateEnvs(Copies(source, policy, size, on_step), size)

@@ -10,13 +10,16 @@ def is_atari(spec: EnvSpec) -> bool:
     return spec.entry_point == "ale_py.env:AtariEnv"
 
 
-def make_atari(game: str, protocol: AtariSettings, count: int, threads: int) -> AtariVectorEnv:
+def make_atari(
+    game: str, protocol: AtariSettings, count: int, threads: int, as_on_screen: bool = False
+) -> AtariVectorEnv:
     return AtariVectorEnv(
         game,
         count,
         num_threads=min(threads, count),
-        img_height=protocol.frame_size,
-        img_width=protocol.frame_size,
+        img_height=210 if as_on_screen else protocol.frame_size,
+        img_width=160 if as_on_screen else protocol.frame_size,
+        grayscale=not as_on_screen,
         frameskip=protocol.frame_skip,
         maxpool=protocol.frame_skip > 1,
         stack_num=protocol.frame_stack,

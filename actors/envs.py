@@ -1,20 +1,27 @@
-"""Finding the user's env and building copies of it."""
+"""Building copies of the user's env."""
 
-import importlib
-from dataclasses import dataclass
+import inspect
+import platform
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AutoresetMode, VectorEnv
 from numpy.typing import NDArray
 
-from actors import envpool_backend, shock  # noqa: F401 (Importing Shock registers it.)
+from actors import envpool_backend, plugins
 from actors.atari import is_atari, make_atari
+from actors.env_lookup import Factory, is_factory, locate
 from actors.errors import InputError
 from actors.settings import AtariSettings, EnvSettings
 from actors.single_copy import SingleCopy
 
+PORT_TO_GYMNASIUM = (
+    "Port it to Gymnasium: subclass gymnasium.Env, let reset(seed=None, options=None) return "
+    "(observation, info), and step return (observation, reward, terminated, truncated, info)."
+)
 _DEFAULT_MAX_LENGTH = 10_000
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 
@@ -24,86 +31,137 @@ class EnvSource:
     """Builds one env. It carries the registration, so an actor needs no registry of its own."""
 
     settings: EnvSettings
-    spec: EnvSpec
+    registration: EnvSpec | None  # None if only the actors' machines can look it up
+    max_length: int = _DEFAULT_MAX_LENGTH  # Where episodes that are played out are cut
+    first_index: int = 0  # Of the copies that it builds, among all of the run's
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self.registration or locate(self.settings)
+
+    @property
+    def is_wrapped(self) -> bool:
+        return bool(self.settings.wrappers) or self.settings.frame_stack > 1
 
     @property
     def frame_stack(self) -> int:
         """How many channels of an observation are the latest frames, zero-padded at a reset."""
-        return self.settings.atari.frame_stack if self.settings.atari else 1
+        atari = self.settings.atari
+        return atari.frame_stack if atari and not self.is_wrapped else 1
 
-    @property
-    def max_length(self) -> int:
-        """Where episodes that are played out are cut: the registration's limit, if it has one."""
-        if self.settings.atari:
-            return -(-self.settings.atari.max_frames // self.settings.atari.frame_skip)
-        limit = self.settings.kwargs.get("max_episode_steps") or self.spec.max_episode_steps
-        return limit if isinstance(limit, int) and limit > 0 else _DEFAULT_MAX_LENGTH
+    def starting_at(self, first_index: int) -> "EnvSource":
+        return replace(self, first_index=first_index)
 
-    def single(self) -> gym.Env:
-        settings, atari = self.settings, self.settings.atari
+    def time_limit(self, built: gym.Env) -> int | None:
+        """The most steps that an episode of this copy can last, if that is known."""
+        atari, limits = self.settings.atari, [self.settings.kwargs.get("max_episode_steps")]
         if atari:
-            game = self.spec.kwargs["game"]
-            return SingleCopy(lambda _: make_atari(game, atari, 1, 1), reset_takes_seed=True)
-        if settings.backend == "envpool":
-            return SingleCopy(
-                lambda seed: envpool_backend.make_pool(settings, [seed], 1), reset_takes_seed=False
-            )
-        kwargs: dict[str, Any] = settings.kwargs
-        return gym.make(self.spec, disable_env_checker=True, **kwargs)
+            return -(-atari.max_frames // atari.frame_skip)
+        while isinstance(built, gym.Wrapper):
+            if isinstance(built, gym.wrappers.TimeLimit):
+                limits.append(built._max_episode_steps)
+            built = built.env
+        if self.settings.backend == "envpool":
+            limits.append(self.spec.max_episode_steps)
+        return min((n for n in limits if isinstance(n, int) and n > 0), default=None)
 
-    def vector(self, seeds: NDArray, threads: int) -> tuple[VectorEnv, Any, dict[str, Any]]:
-        """One copy per seed, resetting on the step after an ending; and what `reset` returned."""
-        if self.settings.atari:
+    def single(self, index: int = 0, render: bool = False) -> gym.Env:
+        settings, env = self.settings, self._unwrapped(self.first_index + index, render)
+        with ExitStack() as on_failure:
+            on_failure.callback(env.close)
+            for wrapper in settings.wrappers:
+                name, kwargs = wrapper.name, wrapper.kwargs
+                reference = name if ":" in name else f"gymnasium.wrappers:{name}"
+                wrap = plugins.find(reference, "env.wrappers", gym.Wrapper, "gymnasium.Wrapper")
+                env = plugins.construct(wrap, f"env.wrappers: {name}", env, **kwargs)
+            if settings.frame_stack > 1:
+                env = gym.wrappers.FrameStackObservation(env, settings.frame_stack)
+            on_failure.pop_all()
+        return env
+
+    def _unwrapped(self, index: int, render: bool) -> gym.Env:
+        settings, atari, spec = self.settings, self.settings.atari, self.spec
+        if atari:
+            game = spec.kwargs["game"]
+            colour = make_atari(game, atari, 1, 1, as_on_screen=True) if render else None
+            return SingleCopy(lambda _: make_atari(game, atari, 1, 1), True, colour)
+        kwargs: dict[str, Any] = dict(settings.kwargs)
+        if settings.index_kwarg:
+            kwargs[settings.index_kwarg] = index
+        if render and (not is_factory(spec) or _takes(spec.entry_point, "render_mode")):
+            kwargs["render_mode"] = "rgb_array"
+        if settings.backend == "envpool":
+            pooled = settings.model_copy(update={"kwargs": kwargs})
+            return SingleCopy(lambda seed: envpool_backend.make_pool(pooled, [seed], 1), False)
+        try:
+            if is_factory(spec):
+                return self._from_factory(spec.entry_point, kwargs)
+            return gym.make(spec, disable_env_checker=True, **kwargs)
+        except (gym.error.DependencyNotInstalled, ImportError) as error:
+            extra = _EXTRAS.get(".".join(str(spec.entry_point).split(".")[:3]))
+            remedy = f"In troupe's folder, run: pip install '.[{extra}]'" if extra else error
+            raise InputError(
+                f"env.id: {settings.id} needs a package that is not installed on "
+                f"{platform.node()}. {remedy}"
+            ) from error
+        except TypeError as error:
+            cause = str(error).split(" was raised from")[0]
+            if "gymnasium.Env" in cause:
+                raise InputError(f"env.id: {settings.id}: {cause} {PORT_TO_GYMNASIUM}") from error
+            if any(f"unexpected keyword argument {key!r}" in cause for key in kwargs):
+                if "'render_mode'" in cause:
+                    raise InputError(
+                        f"To be filmed, {settings.id} must take render_mode."
+                    ) from error
+                raise InputError(f"env.kwargs: {cause}. Remove or correct that key.") from error
+            raise
+
+    def _from_factory(self, factory: Any, kwargs: dict[str, Any]) -> gym.Env:
+        takes_limit = _takes(factory, "max_episode_steps")
+        limit = None if takes_limit else kwargs.pop("max_episode_steps", None)
+        if not isinstance(env := factory(**kwargs), gym.Env):
+            raise TypeError(f"It gave a {type(env).__name__}, which is no gymnasium.Env.")
+        return gym.wrappers.TimeLimit(env, limit) if limit else env
+
+    def vector(self, seeds: NDArray, threads: int) -> tuple[VectorEnv, Any, dict[str, Any]] | None:
+        """A native vector env with a copy per seed and what its `reset` gave, if there is one."""
+        if self.settings.atari and not self.is_wrapped:
             atari = make_atari(self.spec.kwargs["game"], self.settings.atari, len(seeds), threads)
             return atari, *atari.reset(seed=seeds)
         if self.settings.backend == "envpool":
             pool = envpool_backend.make_pool(self.settings, seeds, threads)
             return pool, *pool.reset()
-        if own := self.own_vector(len(seeds)):
-            return own, *own.reset(seed=int(seeds[0]))
-        copies = SyncVectorEnv([self.single] * len(seeds), copy=False)
-        return copies, *copies.reset(seed=seeds.tolist())
+        own = self.own_vector(len(seeds))
+        return (own, *own.reset(seed=int(seeds[0]))) if own else None
 
     def own_vector(self, count: int) -> VectorEnv | None:
-        """The vector class that the env is registered with, if it resets as troupe expects."""
-        if self.settings.atari or not self.spec.vector_entry_point or self.spec.additional_wrappers:
+        """The vector class that the env is registered with, if it does all that is asked for."""
+        settings, spec = self.settings, self.spec
+        per_copy = settings.index_kwarg or settings.info_keys or settings.action_mask is True
+        is_plain = not (per_copy or self.is_wrapped or settings.atari or spec.additional_wrappers)
+        if not (is_plain and spec.vector_entry_point):
             return None
-        kwargs: dict[str, Any] = self.settings.kwargs
-        own = gym.make_vec(self.spec, count, "vector_entry_point", **kwargs)
+        kwargs: dict[str, Any] = settings.kwargs
+        own = gym.make_vec(spec, count, "vector_entry_point", **kwargs)
         if own.metadata.get("autoreset_mode") == AutoresetMode.NEXT_STEP:
             return own
         own.close()
         return None
 
-    def spaces(self) -> tuple[gym.Space, gym.Space]:
-        """The observation and action spaces, from a copy that is built but never played."""
-        try:
-            env = self.single()
-        except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
-            extra = _EXTRAS.get(".".join(str(self.spec.entry_point).split(".")[:3]))
-            remedy = f"In troupe's folder, run: pip install '.[{extra}]'" if extra else error
-            raise InputError(
-                f"env.id: {self.settings.id} needs a package that is not installed. {remedy}"
-            ) from error
-        except TypeError as error:
-            if "unexpected keyword argument" not in str(error) or not self.settings.kwargs:
-                raise
-            cause = str(error).split(" was raised from")[0]
-            raise InputError(f"env.kwargs: {cause}. Remove or correct that key.") from error
-        env.close()
-        return env.observation_space, env.action_space
+
+def _takes(function: Any, name: str) -> bool:
+    return name in inspect.signature(function).parameters
 
 
-def find_env(settings: EnvSettings) -> EnvSource:
-    """Look the env up, and fill in the settings that depend on it."""
-    is_pooled = settings.backend == "envpool"
-    spec = envpool_backend.find_spec(settings) if is_pooled else _find_spec(settings.id)
-    atari = settings.atari
+def find_env(settings: EnvSettings, factory: Factory | None = None) -> EnvSource:
+    """Look the env up, and fill in the settings that depend on its registration."""
+    spec, atari = locate(settings, factory), settings.atari
     if is_atari(spec):
-        if settings.kwargs:
+        if settings.kwargs or settings.index_kwarg:
             raise InputError(
-                f"env.kwargs ({', '.join(settings.kwargs)}) would be ignored on Atari. "
-                f"Use env.atari, which has: {', '.join(AtariSettings.model_fields)}."
+                f"env.kwargs ({', '.join(settings.kwargs) or settings.index_kwarg}) would be "
+                "ignored on Atari. Use env.atari, which has: "
+                f"{', '.join(AtariSettings.model_fields)}."
             )
         atari = atari or AtariSettings()
         if atari.sticky_actions == "auto":
@@ -112,25 +170,11 @@ def find_env(settings: EnvSettings) -> EnvSource:
     elif atari:
         raise InputError(f"env.atari would be ignored: {settings.id} is no Atari game. Remove it.")
     clip = atari is not None if settings.clip_rewards == "auto" else settings.clip_rewards
-    return EnvSource(settings.model_copy(update={"atari": atari, "clip_rewards": clip}), spec)
-
-
-def _find_spec(env_id: str) -> EnvSpec:
-    module, _, name = env_id.rpartition(":")
-    try:
-        if module:
-            importlib.import_module(module)
-        namespace, base, version = parse_env_id(name)
-        if version is None:
-            name = get_env_id(namespace, base, find_highest_version(namespace, base))
-        return gym.spec(name)
-    except ModuleNotFoundError as error:
+    source = EnvSource(settings.model_copy(update={"atari": atari, "clip_rewards": clip}), spec)
+    per_copy = source.is_wrapped or settings.index_kwarg or settings.action_mask is True
+    if settings.backend == "envpool" and (per_copy or factory):
         raise InputError(
-            f"env.id: cannot import {module} ({error}). Install it, or start troupe in the "
-            "folder that holds it."
-        ) from error
-    except gym.error.Error as error:
-        raise InputError(
-            f"env.id: {env_id} is unknown. {error} If a package of its own registers this env, "
-            "install it and write env.id as package:Name-v0."
-        ) from error
+            "env.backend: envpool has no factories, wrappers, frame_stack, index_kwarg or "
+            "action_mask. Remove those, or env.backend."
+        )
+    return source

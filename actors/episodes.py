@@ -1,20 +1,24 @@
 """Playing a list of episodes to their ends, refilling each env copy as it falls free."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from actors.actions import masked
 from actors.arenas import Arena, Indices
+from actors.env_checks import require_finite
 from actors.policy import Policy
 from actors.seeds import env_seeds
-from actors.unrolls import require_finite
+from actors.unrolls import final_infos
 
 _STEPS_PER_RANDOM_OBSERVATION = 16
 
 
 class Player(Protocol):
+    policy: Policy
+
     def seat(self, copies: Indices, episodes: Indices) -> None:
         """These copies now begin these episodes of the list."""
 
@@ -28,6 +32,7 @@ class Played(NamedTuple):
     scores: NDArray[np.float64]
     lengths: NDArray[np.int64]
     capped: NDArray[np.bool_]
+    infos: NDArray[np.object_]  # As in `Episode`
 
 
 def play(
@@ -36,25 +41,26 @@ def play(
     seeds: NDArray,
     max_length: int,
     on_step: Callable[[], None] = lambda: None,
+    info_keys: Sequence[str] = (),
     first: int = 0,
 ) -> Played:
     """Play one episode per seed. The player is told of them as numbers from `first` on."""
     total = len(seeds)
     if total > arena.size and not arena.refills:
         waves = [
-            play(arena, player, seeds[first : first + arena.size], max_length, on_step, first)
+            play(arena, player, seeds[first:][: arena.size], max_length, on_step, info_keys, first)
             for first in range(0, total, arena.size)
         ]
         return Played(*map(np.concatenate, zip(*waves, strict=True)))
-    played = Played(np.zeros(total), np.zeros(total, np.int64), np.zeros(total, bool))
+    played = Played(*(np.empty(total, dtype) for dtype in (float, np.int64, bool, object)))
+    floats = player.policy.observations.floats
     started = min(arena.size, total)
     copies, episodes = np.arange(started), np.arange(started)
     scores, lengths = np.zeros(started), np.zeros(started, np.int64)
     player.seat(copies, first + episodes)
     observations = arena.start(copies, seeds[episodes])
     while len(copies):
-        if observations.dtype.kind == "f":
-            require_finite(observations, "observation", lengths)
+        require_finite(floats(observations), "observation", lengths)
         observations, rewards, ended = arena.step(copies, player.act(copies, observations))
         scores += rewards
         lengths += 1
@@ -66,6 +72,7 @@ def play(
         played.scores[episodes[over]] = scores[over]
         played.lengths[episodes[over]] = lengths[over]
         played.capped[episodes[over]] = ~ended[over]
+        played.infos[episodes[over]] = final_infos(arena.info, info_keys, over)
         refilled, idle = over[: total - started], over[total - started :]
         if len(refilled):
             episodes[refilled] = started + np.arange(len(refilled))
@@ -91,9 +98,10 @@ def random_observations(
     while len(seen) < steps:
         if ended[0]:
             observations, length = arena.start(copy, env_seeds(rng, 1)), 0
-        require_finite(observations, "observation", np.array([length]))
+        require_finite(policy.observations.floats(observations), "observation", np.array([length]))
         seen.append(observations)
-        choice = policy.greedy(rng.uniform(-1, 1, (1, actions.size)))
+        _, masks = policy.observations.split_arrays(observations)
+        choice = actions.greedy(masked(rng.uniform(-1, 1, (1, actions.size)), masks))
         observations, _, ended = arena.step(copy, actions.decode(choice))
         length += 1
         on_step()

@@ -1,5 +1,6 @@
 """Scoring a policy on fresh episodes."""
 
+import math
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -8,13 +9,13 @@ import torch
 from numpy.typing import NDArray
 
 from actors.arenas import Indices, make_arena
+from actors.atari_scores import human_normalized
 from actors.envs import EnvSource
 from actors.episodes import play
+from actors.memory import Memory
 from actors.policy import Policy
 from actors.process import compute_threads
 from actors.seeds import env_seeds, stream
-
-_COPIES = 16
 
 
 @dataclass(frozen=True)
@@ -26,28 +27,73 @@ class Evaluation:
     mean: float
     capped: int
     max_length: int
+    interval: tuple[float, float] | None  # 95%, for the mean; None after a single episode
+    human_normalized: float | None  # On Atari: 0 for random play, 1 for a human's
+    info: dict[str, float]  # The mean of each of `env.info_keys`
+
+    def summary(self) -> str:
+        lines = [
+            f"Mean return {self.mean:.2f} over {len(self.returns)} episodes, "
+            f"from {min(self.returns):.2f} to {max(self.returns):.2f}."
+        ]
+        if self.interval:
+            lines.append("95% confidence interval: {:.2f} to {:.2f}.".format(*self.interval))
+        if self.human_normalized is not None:
+            lines.append(f"Human-normalised: {self.human_normalized:.1%}.")
+        return "\n".join(lines + [f"Mean {key}: {mean:.3g}." for key, mean in self.info.items()])
 
 
 class _GreedyPlayer:
-    def __init__(self, policy: Policy) -> None:
-        self._policy = policy
+    def __init__(self, policy: Policy, copies: int) -> None:
+        self.policy, self._states = policy, torch.zeros(copies, 2 * policy.spec.lstm_size)
 
     def seat(self, copies: Indices, episodes: Indices) -> None:
-        """The policy is the same in every episode."""
+        self._states[copies] = 0
 
     def act(self, copies: Indices, observations: NDArray) -> NDArray:
-        outputs = self._policy.action_outputs(torch.from_numpy(observations)).numpy()
-        return self._policy.actions.decode(self._policy.greedy(outputs))
+        memory, actions = Memory(self._states[copies]), self.policy.actions
+        outputs = self.policy.action_outputs(torch.from_numpy(observations), memory).numpy()
+        self._states[copies] = memory.state
+        return actions.decode(actions.greedy(outputs))
+
+
+def confidence_interval(values: NDArray) -> tuple[float, float] | None:
+    """Student's 95% interval for the mean."""
+    freedom, z = len(values) - 1, 1.959964
+    if not freedom:
+        return None
+    # The quantile's Cornish-Fisher series, which is good to 1% from three degrees of freedom on.
+    terms = [z, (z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96]
+    terms.append((3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384)
+    series = sum(term / freedom**power for power, term in enumerate(terms))
+    radius = (
+        {1: 12.706, 2: 4.303}.get(freedom, series) * values.std(ddof=1) / math.sqrt(len(values))
+    )
+    return float(values.mean() - radius), float(values.mean() + radius)
+
+
+def episode_seeds(seed: int, episodes: int) -> NDArray[np.int64]:
+    return env_seeds(stream(seed), episodes)
 
 
 def evaluate_policy(
-    policy: Policy, source: EnvSource, episodes: int, seed: int, max_length: int | None
+    policy: Policy, source: EnvSource, episodes: int, seed: int, copies: int
 ) -> Evaluation:
     """Every episode that starts is played out, so short ones are not favoured."""
-    max_length = max_length or source.max_length
-    seeds = env_seeds(stream(seed), episodes)
-    arena = make_arena(source, policy.observations, min(episodes, _COPIES), exact_seeds=True)
+    seeds, keys = episode_seeds(seed, episodes), source.settings.info_keys
+    arena = make_arena(source, policy, min(episodes, copies), exact_seeds=True)
     with closing(arena), compute_threads(1), torch.inference_mode():
-        scores, lengths, capped = play(arena, _GreedyPlayer(policy), seeds, max_length)
-    mean = float(np.mean(scores))
-    return Evaluation(scores.tolist(), lengths.tolist(), mean, int(capped.sum()), max_length)
+        player = _GreedyPlayer(policy, arena.size)
+        played = play(arena, player, seeds, source.max_length, info_keys=keys)
+    mean, game = float(played.scores.mean()), source.settings.atari and source.spec.kwargs["game"]
+    found = {key: [info[key] for info in played.infos if key in info] for key in keys}
+    return Evaluation(
+        returns=played.scores.tolist(),
+        lengths=played.lengths.tolist(),
+        mean=mean,
+        capped=int(played.capped.sum()),
+        max_length=source.max_length,
+        interval=confidence_interval(played.scores),
+        human_normalized=human_normalized(game, mean) if game else None,
+        info={key: float(np.mean(values)) for key, values in found.items() if values},
+    )

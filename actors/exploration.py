@@ -3,16 +3,17 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from actors.actions import FORBIDDEN
+
 _LONGEST_DETOUR = 8
 
 
 def epsilon_greedy(
     q_values: NDArray, epsilon: NDArray | float, rng: np.random.Generator
 ) -> NDArray:
-    """For each row, the best action, or with its chance `epsilon` a random one."""
-    copies, actions = q_values.shape
-    random = rng.integers(actions, size=(copies,))
-    return np.where(rng.random(copies) < epsilon, random, q_values.argmax(1))
+    """For each row, the best action, or with its chance `epsilon` any that is allowed."""
+    random = (rng.random(q_values.shape) + (q_values > FORBIDDEN / 2)).argmax(1)
+    return np.where(rng.random(len(q_values)) < epsilon, random, q_values.argmax(1))
 
 
 class Explorer:
@@ -40,6 +41,7 @@ class Explorer:
         begins = is_bleak & (self._steps_left <= 0) & (rng.random(copies) < detour_rate)
         self._held[begins] = epsilon_greedy(q_values[begins], 1.0, rng)
         self._steps_left[begins] = rng.integers(_LONGEST_DETOUR, size=begins.sum()) + 1
+        self._steps_left[q_values[np.arange(copies), self._held] < FORBIDDEN / 2] = 0
         chosen = np.where(self._steps_left > 0, self._held, chosen)
         self._steps_left -= 1
         return chosen

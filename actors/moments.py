@@ -1,16 +1,18 @@
 """Running means and variances, which actors measure and the learner adds up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from actors.actions import ArrayT
+from actors.observations import ImageSpan
+
 _CLIP = 10.0
-ArrayT = TypeVar("ArrayT", Tensor, NDArray)
 
 
 class Moments(NamedTuple):
@@ -72,26 +74,40 @@ class ObservationNormalizer(RunningMoments):
     centre: Tensor
     scale: Tensor
 
-    def __init__(self, shape: tuple[int, ...], frame_stack: int, enabled: bool) -> None:
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        frame_stack: int,
+        enabled: bool,
+        images: Sequence[ImageSpan] = (),
+    ) -> None:
+        """`images` are those within a flat input."""
         super().__init__((shape[0] // frame_stack, *shape[1:]))
         self.enabled, self._is_image = enabled, len(shape) == 3
         layout = torch.channels_last if self._is_image else torch.contiguous_format
         centre = torch.zeros(1, *shape).contiguous(memory_format=layout)
         self.register_buffer("centre", centre)
         self.register_buffer("scale", torch.full_like(centre, 1 / 255 if self._is_image else 1.0))
+        self._images = () if self._is_image else images
+        for image in self._images:
+            self.scale[:, image.where] = 1 / 255 if image.is_bytes else 1.0
 
     def forward(self, observations: Tensor) -> Tensor:
         if self._is_image:
             # Reordering bytes is cheaper than reordering floats.
             images = observations.contiguous(memory_format=torch.channels_last).float()
             return (images.sub_(self.centre) if self.enabled else images).mul_(self.scale)
+        if self._images:  # Pixels are not clipped: a small ball is many deviations.
+            scaled, plain = (observations - self.centre) * self.scale, self._images[0].where.start
+            limit = _CLIP if self.enabled else torch.inf
+            return torch.cat([scaled[:, :plain].clamp(-limit, limit), scaled[:, plain:]], dim=1)
         if not self.enabled:
             return observations
         return _standardize(observations, self.centre, self.scale)
 
     def for_arrays(self) -> Callable[[NDArray], NDArray]:
         """`forward` on NumPy arrays, whose calls cost a third of torch's on a small batch."""
-        if self._is_image or not self.enabled:
+        if self._is_image or self._images or not self.enabled:
             return lambda observations: self(torch.from_numpy(observations)).numpy()
         return partial(_standardize, centre=self.centre.numpy(), scale=self.scale.numpy())
 
@@ -104,6 +120,9 @@ class ObservationNormalizer(RunningMoments):
         if self._is_image:
             deviation = np.sqrt(max(variance.mean(), 1.0))
         else:
+            variance = variance.copy()
+            for image in self._images:
+                variance[image.where] = max(variance[image.where].mean(), float(image.is_bytes))
             # A feature that has not varied yet keeps its units, and does not blow up when it does.
             deviation = np.where(variance > 1e-14 * (1 + mean**2), np.sqrt(variance), 1.0)
         self.centre.copy_(torch.from_numpy(mean))

@@ -1,11 +1,13 @@
 """The torsos: from a normalised observation to features."""
 
+import math
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from actors.errors import InputError
+from actors.observations import ObservationCodec
 
 # (channels, kernel, stride) of each convolution, then the width of the dense layer.
 CONVOLUTIONAL = {
@@ -13,6 +15,8 @@ CONVOLUTIONAL = {
     "mnih2013": ([(16, 8, 4), (32, 4, 2)], 256),
     "nature": ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512),
 }
+NETWORKS = ("mlp", *CONVOLUTIONAL, "impala_resnet")
+_PLAIN_WIDTH = 128
 
 
 class FlattenPixels(nn.Module):
@@ -27,19 +31,43 @@ class Residual(nn.Sequential):
         return x + super().forward(x)
 
 
+class Select(nn.Module):
+    """A span of a flat input, in its own shape."""
+
+    def __init__(self, where: slice, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self._where, self._shape = where, shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[:, self._where].unflatten(1, self._shape)
+
+
+class SideBySide(nn.ModuleList):
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([branch(x) for branch in self], dim=1)
+
+
+def min_side(name: str) -> int | None:
+    """The smallest image that a network can convolve; None if it has no convolutions of ours."""
+    if name not in CONVOLUTIONAL:
+        return 8 if name == "impala_resnet" else None
+    side = 1
+    for _, kernel, stride in reversed(CONVOLUTIONAL[name][0]):
+        side = (side - 1) * stride + kernel
+    return side
+
+
 def make_torso(
-    name: str, shape: tuple[int, ...], hidden: list[int], layer_norm: bool
+    name: str, codec: ObservationCodec, hidden: list[int], layer_norm: bool, max_pixels: int | None
 ) -> tuple[nn.Sequential, int]:
     """The layers, and how many features they give. `hidden` is the `mlp`'s widths."""
-    layers: list[nn.Module] = []
-    if name == "impala_resnet":
-        layers, hidden = _impala_resnet(shape[0]), [256]
-    elif name != "mlp":
-        layers, hidden = _convolutions(name, shape), [CONVOLUTIONAL[name][1]]
-    if len(shape) == 3:
-        layers.append(FlattenPixels())
+    layers: list[nn.Module] = [FlattenPixels()] if codec.is_image else []
+    if name != "mlp":
+        branches = [_image_layers(name, image.shape, max_pixels) for image in codec.images]
+        hidden = [256 if name == "impala_resnet" else CONVOLUTIONAL[name][1]]
+        layers = branches[0] if codec.is_image else [_side_by_side(codec, branches)]
     with torch.no_grad():
-        widths = [nn.Sequential(*layers)(torch.zeros(1, *shape)).shape[1], *hidden]
+        widths = [nn.Sequential(*layers)(torch.zeros(1, *codec.shape)).shape[1], *hidden]
     for inputs, outputs in pairwise(widths):
         layers.append(nn.Linear(inputs, outputs))
         if layer_norm:
@@ -48,18 +76,34 @@ def make_torso(
     return nn.Sequential(*layers), widths[-1]
 
 
-def _convolutions(name: str, shape: tuple[int, ...]) -> list[nn.Module]:
-    layers: list[nn.Module] = []
-    inputs, side = shape[0], min(shape[1:])
+def _side_by_side(codec: ObservationCodec, branches: list[list[nn.Module]]) -> SideBySide:
+    """Convolutions for each image, and a dense layer for the plain features."""
+    modules = SideBySide(
+        nn.Sequential(Select(image.where, image.shape), *layers)
+        for image, layers in zip(codec.images, branches, strict=True)
+    )
+    if plain := codec.images[0].where.start:
+        dense = nn.Linear(plain, _PLAIN_WIDTH)
+        modules.append(nn.Sequential(Select(slice(plain), (plain,)), dense, nn.ReLU()))
+    return modules
+
+
+def _image_layers(name: str, shape: tuple[int, ...], max_pixels: int | None) -> list[nn.Module]:
+    (channels, height, width), needed = shape, min_side(name) or 1
+    if name != "impala_resnet" and min(height, width) < needed:
+        raise InputError(
+            f"network.name: {name} needs larger images than {height}x{width}. "
+            "Use larger frames, or network.name=auto."
+        )
+    wanted = math.ceil(math.sqrt(height * width / (max_pixels or math.inf)))
+    shrink = min(wanted, min(height, width) // needed)
+    layers: list[nn.Module] = [nn.AvgPool2d(shrink)] if shrink > 1 else []
+    if name == "impala_resnet":
+        return [*layers, *_impala_resnet(channels), FlattenPixels()]
     for outputs, kernel, stride in CONVOLUTIONAL[name][0]:
-        if side < kernel:
-            raise InputError(
-                f"network.name: {name} needs larger images than {shape[1]}x{shape[2]}. "
-                "Use larger frames, or network.name=auto."
-            )
-        layers += [nn.Conv2d(inputs, outputs, kernel, stride), nn.ReLU(inplace=True)]
-        inputs, side = outputs, (side - kernel) // stride + 1
-    return layers
+        layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU(inplace=True)]
+        channels = outputs
+    return [*layers, FlattenPixels()]
 
 
 def _impala_resnet(channels: int) -> list[nn.Module]:
@@ -80,11 +124,12 @@ def _impala_resnet(channels: int) -> list[nn.Module]:
 
 def initialize(module: nn.Module, gain: float, generator: torch.Generator) -> None:
     """Orthogonal weights and zero biases."""
-    for name, layer in module.named_modules():
+    blocks = [block for block in module.modules() if isinstance(block, Residual)]
+    for layer in module.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d):
             # Layers inside a residual block start small, or each block would triple the variance.
-            layer_gain = gain / 2 if "." in name else gain
+            layer_gain = gain / 2 if any(layer in block for block in blocks) else gain
             weight = nn.init.orthogonal_(torch.empty(layer.weight.shape), layer_gain, generator)
             layer.weight.data.copy_(weight)
-            assert layer.bias is not None
-            nn.init.zeros_(layer.bias)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)

@@ -1,17 +1,22 @@
 """The policy: normaliser, torso and heads, as actors, learner and checkpoints hold it."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from actors.moments import ObservationNormalizer, RewardScale
-from actors.networks import initialize, make_torso
-from actors.spaces import ActionCodec, Description, ObservationCodec
+from actors.actions import ActionCodec, masked
+from actors.memory import LSTM, Memory
+from actors.moments import Moments, ObservationNormalizer, RewardScale
+from actors.networks import NETWORKS, initialize, make_torso, min_side
+from actors.observations import ObservationCodec
+from actors.own_network import OwnTorso
+from actors.spaces import Description
 
 Head = Literal["actor_critic", "q", "direct"]
 Arrays = dict[str, NDArray]
@@ -30,13 +35,17 @@ class PolicySpec:
     head: Head
     dueling: bool = True  # These two concern only Q heads.
     layer_norm: bool = True
+    masked: bool = False
+    lstm_size: int = 0
+    max_pixels: int | None = None
+    network_kwargs: dict[str, Any] = field(default_factory=dict)
 
 
 class Policy(nn.Module):
     """Maps encoded observations [B, ...] to action outputs [B, A] and values [B].
 
     Action outputs are logits, Gaussian means, Q values or, for a direct head, just the choice.
-    Values are in `reward_scale.unit`s.
+    Those of masked actions are `FORBIDDEN`. Values are in `reward_scale.unit`s.
     All weights are views of the one vector `flat`, so that copying them, clipping their
     gradient or stepping an optimiser is one operation.
     """
@@ -45,36 +54,50 @@ class Policy(nn.Module):
         """Without a seed the weights are arbitrary, for the caller to overwrite."""
         super().__init__()
         self.spec = spec
-        self.observations = ObservationCodec(spec.observations)
-        self.actions = ActionCodec(spec.actions)
-        shape, is_q = self.observations.shape, spec.head == "q"
+        is_q, is_own = spec.head == "q", spec.network not in NETWORKS
+        self.actions = ActionCodec(spec.actions, joint=is_q)
+        mask_size = self.actions.size if spec.masked else 0
+        codec = ObservationCodec(spec.observations, min_side(spec.network), mask_size)
+        self.observations = codec
         self.normalizer = ObservationNormalizer(
-            shape, spec.frame_stack, spec.normalize_observations
+            codec.shape, spec.frame_stack, spec.normalize_observations, codec.images
         )
         self.reward_scale = RewardScale()
-        self.torso, width = make_torso(spec.network, shape, spec.hidden, is_q and spec.layer_norm)
-        self.action_head = nn.Linear(width, self.actions.size)
+        new_torso = partial(
+            make_torso, spec.network, codec, spec.hidden, is_q and spec.layer_norm, spec.max_pixels
+        )
+        if is_own:
+            own = OwnTorso(spec.network, spec.network_kwargs, codec, seed or 0)
+            self.torso, width = nn.Sequential(own), own.width
+        else:
+            self.torso, width = new_torso()
+        self.lstm = LSTM(width, spec.lstm_size) if spec.lstm_size else None
+        self.action_head = nn.Linear(width + spec.lstm_size, self.actions.size)
         has_value = spec.head == "actor_critic" or (is_q and spec.dueling)
-        self.value_head = nn.Linear(width, 1) if has_value else None
+        self.value_head = nn.Linear(width + spec.lstm_size, 1) if has_value else None
         # A small network learns better if the critic cannot disturb the actor's features.
         self.value_torso = None
-        if spec.head == "actor_critic" and spec.network == "mlp":
-            self.value_torso, _ = make_torso(spec.network, shape, spec.hidden, layer_norm=False)
+        if spec.head == "actor_critic" and spec.network == "mlp" and not self.lstm:
+            self.value_torso, _ = new_torso()
         if spec.head == "actor_critic" and not self.actions.is_discrete:
             self.log_std = nn.Parameter(torch.full((self.actions.size,), -0.5))
+        self._is_own = is_own
         if seed is not None:
             self._initialize(torch.Generator().manual_seed(seed))
-        self.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(device)
         self.flat = self._flatten_weights(device)
 
     def _initialize(self, generator: torch.Generator) -> None:
-        is_q = self.spec.head == "q"
-        initialize(self.torso, math.sqrt(2), generator)
-        initialize(self.action_head, 0.1 if is_q else 0.01, generator)
-        if self.value_head is not None:
-            initialize(self.value_head, 0.1, generator)
-        if self.value_torso is not None:
-            initialize(self.value_torso, math.sqrt(2), generator)
+        gains = [
+            (None if self._is_own else self.torso, math.sqrt(2)),
+            (self.action_head, 0.1 if self.spec.head == "q" else 0.01),
+            (self.value_head, 0.1),
+            (self.value_torso, math.sqrt(2)),
+            (self.lstm, 1.0),
+        ]
+        for module, gain in gains:
+            if module is not None:
+                initialize(module, gain, generator)
 
     def _flatten_weights(self, device: str) -> Tensor:
         flat = torch.empty(sum(weight.numel() for weight in self.parameters()), device=device)
@@ -88,8 +111,8 @@ class Policy(nn.Module):
         parts = flat.split([weight.numel() for weight in weights], dim=-1)
         return [
             part.unflatten(-1, weight.movedim(1, -1).shape).movedim(-1, -3)
-            if weight.ndim == 4  # Convolutions keep their input channels last.
-            else part.unflatten(-1, weight.shape)
+            if weight.ndim == 4 and not self._is_own  # Ours keep their input channels last.
+            else part.view((*part.shape[:-1], *weight.shape))
             for weight, part in zip(weights, parts, strict=True)
         ]
 
@@ -100,34 +123,47 @@ class Policy(nn.Module):
             weight.grad = view
         return gradient
 
-    def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+    def fresh_memory(self, copies: int) -> Memory | None:
+        return Memory(self.flat.new_zeros(copies, 2 * self.spec.lstm_size)) if self.lstm else None
+
+    def forward(self, observations: Tensor, memory: Memory | None = None) -> tuple[Tensor, Tensor]:
         """A direct policy has no values: use `action_outputs`."""
-        inputs = self.normalizer(observations)
-        features = self.torso(inputs)
+        return self.from_inputs(*self.observations.split(observations), memory)
+
+    def from_inputs(
+        self, inputs: Tensor, masks: Tensor | None, memory: Memory | None
+    ) -> tuple[Tensor, Tensor]:
+        inputs = self.normalizer(inputs)
+        features = self._features(inputs, memory)
         outputs = self.action_head(features)
-        if self.value_head is None:
-            return outputs, outputs.amax(-1)
-        if self.value_torso is not None:
-            features = self.value_torso(inputs)
-        values = self.value_head(features)
-        if self.spec.head == "q":
+        if self.value_head is not None:
+            values = self.value_head(
+                features if self.value_torso is None else self.value_torso(inputs)
+            )
+            if self.spec.head != "q":
+                return masked(outputs, masks), values.squeeze(-1)
             # Dueling (Wang et al. 2016): what all actions share is learned from every step.
             outputs = values + outputs - outputs.mean(-1, keepdim=True)
-            return outputs, outputs.amax(-1)
-        return outputs, values.squeeze(-1)
+        outputs = masked(outputs, masks)
+        return outputs, outputs.amax(-1)
 
-    def action_outputs(self, observations: Tensor) -> Tensor:
+    def action_outputs(self, observations: Tensor, memory: Memory | None = None) -> Tensor:
         """The first result of `forward`, without the work that only the values need."""
         if self.spec.head == "q":
-            return self(observations)[0]
-        return self.action_head(self.torso(self.normalizer(observations)))
+            return self(observations, memory)[0]
+        inputs, masks = self.observations.split(observations)
+        return masked(self.action_head(self._features(self.normalizer(inputs), memory)), masks)
 
-    def greedy(self, outputs: NDArray) -> NDArray:
-        return outputs.argmax(-1) if self.actions.is_discrete else outputs
+    def _features(self, inputs: Tensor, memory: Memory | None) -> Tensor:
+        return self.lstm(self.torso(inputs), memory) if self.lstm else self.torso(inputs)
+
+    def measure(self, observations: NDArray) -> Moments:
+        """The moments of encoded observations, for the normaliser."""
+        return self.normalizer.measure(self.observations.split_arrays(observations)[0])
 
     def sample(self, outputs: NDArray, rng: np.random.Generator) -> NDArray:
         if self.actions.is_discrete:
-            return (outputs + rng.gumbel(size=outputs.shape)).argmax(-1)
+            return self.actions.greedy(outputs + rng.gumbel(size=outputs.shape))
         noise = rng.standard_normal(outputs.shape, np.float32)
         return outputs + noise * np.exp(self.log_std.numpy(force=True))
 
@@ -135,8 +171,11 @@ class Policy(nn.Module):
         """For outputs [..., A] and the actions taken, two tensors of shape [...]."""
         if self.actions.is_discrete:
             # Torch's softmax is faster along a leading axis than along a short last one.
-            log_probs = outputs.movedim(-1, 0).contiguous().log_softmax(0)
-            return log_probs.gather(0, actions[None])[0], -(log_probs.exp() * log_probs).sum(0)
+            log_probs = self.actions.by_axis(outputs).movedim(-1, 0).contiguous().log_softmax(0)
+            taken, entropy = log_probs.gather(0, actions[None])[0], -(log_probs.exp() * log_probs)
+            if self.actions.is_grouped:
+                return taken.sum(-1), entropy.sum((0, -1))
+            return taken, entropy.sum(0)
         log_normalizer = (self.log_std + 0.5 * math.log(2 * math.pi)).sum()
         distances = ((actions - outputs) / self.log_std.exp()).square().sum(-1)
         entropy = log_normalizer + 0.5 * self.actions.size
@@ -148,6 +187,7 @@ class Policy(nn.Module):
             "centre": normalizer.centre,
             "scale": normalizer.scale,
             "unit": self.reward_scale.unit,
+            **dict(self.torso.named_buffers("torso") if self._is_own else ()),
         }
 
     def export(self, weights: bool = True) -> Arrays:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 
 class Settings(BaseModel):
@@ -24,6 +24,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Auto = Literal["auto"]
+Name = Annotated[str, Field(min_length=1)]
 
 
 class AtariSettings(Settings):
@@ -40,16 +41,34 @@ class AtariSettings(Settings):
     max_frames: Annotated[Count, Field(lt=2**31)] = 108_000
 
 
-class EnvSettings(Settings):
-    id: Annotated[str, Field(min_length=1)]
+class WrapperSettings(Settings):
+    name: Name
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
+
+
+class EnvSettings(Settings):
+    id: Name
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    wrappers: Annotated[list[WrapperSettings], Field(max_length=64)] = Field(default_factory=list)
+    frame_stack: Annotated[Count, Field(le=256)] = 1
+    action_mask: bool | Auto = "auto"
+    index_kwarg: Name | None = None
+    info_keys: Annotated[list[Name], Field(max_length=64)] = Field(default_factory=list)
     backend: Literal["gymnasium", "envpool"] = "gymnasium"
     clip_rewards: bool | Auto = "auto"
     atari: AtariSettings | None = None
 
 
 class NetworkSettings(Settings):
-    name: Literal["auto", "mlp", "small_cnn", "mnih2013", "nature", "impala_resnet"] = "auto"
+    name: Name = "auto"
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    max_pixels: Count | Auto | None = "auto"
     hidden: Annotated[list[Annotated[Count, Field(le=16_384)]], Field(max_length=64)] | None = None
     normalize_observations: bool = True
-    lstm: Literal[False] = False
+    lstm: bool = False
+    lstm_size: Annotated[Count, Field(le=8192)] = 64

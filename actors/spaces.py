@@ -1,23 +1,20 @@
-"""Translation between an env's spaces and a network's inputs and outputs.
+"""An env's spaces as plain data, so that a checkpoint can describe them without the env."""
 
-Spaces are held as plain data, so that a checkpoint can describe them without the env.
-"""
-
-import math
-from collections.abc import Sequence
+import reprlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
 
 from actors.errors import InputError
 
 Description = dict[str, Any]
-MAX_FEATURES = 1 << 22
+Path = tuple[str | int, ...]
+MAX_DEPTH = 32
 
 
-def describe_observations(space: spaces.Space) -> Description:
+def describe_observations(space: spaces.Space, depth: int = 0) -> Description:
     match space:
         case spaces.Box() | spaces.MultiBinary():
             return {"kind": "array", "shape": list(space.shape), "dtype": str(space.dtype)}
@@ -25,13 +22,14 @@ def describe_observations(space: spaces.Space) -> Description:
             sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
             starts = np.ravel(space.start).tolist()
             return {"kind": "choices", "sizes": np.ravel(sizes).tolist(), "starts": starts}
-        case spaces.Dict() | spaces.Tuple():
+        case spaces.Dict() | spaces.Tuple() if depth < MAX_DEPTH:
             items = sorted(space.items()) if isinstance(space, spaces.Dict) else enumerate(space)
-            parts = [[key, describe_observations(part)] for key, part in items]
+            parts = [[key, describe_observations(part, depth + 1)] for key, part in items]
             return {"kind": "parts", "parts": parts}
     raise InputError(
         f"The env observes {space}, which troupe cannot feed to a network. Wrap the env so that "
-        "it gives Box, Discrete, MultiDiscrete or MultiBinary values, or a Dict or Tuple of them."
+        "it gives Box, Discrete, MultiDiscrete or MultiBinary values, or a Dict or Tuple of them, "
+        f"at most {MAX_DEPTH} deep."
     )
 
 
@@ -39,105 +37,54 @@ def describe_actions(space: spaces.Space) -> Description:
     match space:
         case spaces.Discrete():
             return {"kind": "discrete", "n": int(space.n), "start": int(space.start)}
+        case spaces.MultiDiscrete():
+            sizes, starts = space.nvec, space.start
+        case spaces.MultiBinary():
+            sizes, starts = np.full(space.shape, 2), np.zeros(space.shape, int)
         case spaces.Box():
             bounds = {"low": space.low.tolist(), "high": space.high.tolist()}
             return {"kind": "box", "dtype": str(space.dtype), **bounds}
-    raise InputError(
-        f"The env acts in {space}, and troupe serves Discrete and Box actions. "
-        "Wrap the env so that it takes one of those."
-    )
-
-
-def _features(description: Description) -> int:
-    match description["kind"]:
-        case "array":
-            return math.prod(description["shape"])
-        case "choices":
-            return sum(description["sizes"])
-    return sum(_features(part) for _, part in description["parts"])
-
-
-def _flatten(description: Description, values: Any, count: int) -> NDArray[np.float32]:
-    match description["kind"]:
-        case "array":
-            return np.array(values, np.float32).reshape(count, _features(description))
-        case "choices":
-            sizes = np.array(description["sizes"])
-            chosen = np.reshape(values, (count, len(sizes))) - description["starts"]
-            if ((chosen < 0) | (chosen >= sizes)).any():
-                raise ValueError(f"The observation {values} lies outside the env's space.")
-            one_hot = np.zeros((count, sizes.sum()), np.float32)
-            np.put_along_axis(one_hot, chosen + sizes.cumsum() - sizes, 1.0, axis=1)
-            return one_hot
-    return np.hstack([_flatten(part, values[key], count) for key, part in description["parts"]])
-
-
-class ObservationCodec:
-    """Images become uint8 [channels, height, width]; all else becomes a float32 vector."""
-
-    def __init__(self, description: Description) -> None:
-        self._description = description
-        shape = description.get("shape", [])
-        self.is_image = (
-            description.get("dtype") == "uint8" and len(shape) in (2, 3) and sorted(shape)[-2] > 4
-        )
-        self._channels_last = self.is_image and len(shape) == 3 and shape[2] < shape[0]
-        self.shape: tuple[int, ...] = (_features(description),)
-        if self._channels_last:
-            self.shape = (shape[2], shape[0], shape[1])
-        elif self.is_image:
-            self.shape = (1, *shape)[-3:]
-        if math.prod(self.shape) > MAX_FEATURES:
+        case _:
             raise InputError(
-                f"One observation has {math.prod(self.shape):,} values, over the limit of "
-                f"{MAX_FEATURES:,}. Wrap the env to make it smaller."
+                f"The env acts in {space}, and troupe serves Discrete, MultiDiscrete, MultiBinary "
+                "and Box actions. Wrap the env so that it takes one of those."
             )
-
-    def encode(self, observations: Any, count: int) -> NDArray:
-        """A fresh [count, *shape] array from a batch, or from one observation if `count` is 1."""
-        if not self.is_image:
-            return _flatten(self._description, observations, count)
-        images = np.array(observations, np.uint8)
-        if self._channels_last:
-            return images.reshape(count, *self._description["shape"]).transpose(0, 3, 1, 2)
-        return images.reshape(count, *self.shape)
-
-    def check_shape(self, observation: Any) -> None:
-        """Catch an array that has the right size but another layout, such as a transposed image."""
-        expected = self._description.get("shape")
-        if expected is not None and list(np.shape(observation)) != expected:
-            raise ValueError(f"Its shape is {np.shape(observation)}, not {tuple(expected)}.")
-
-    def encode_each(self, observations: Sequence[Any]) -> NDArray:
-        """Like `encode`, for a list of single observations."""
-        if self._description["kind"] == "parts":
-            return np.concatenate([self.encode(one, 1) for one in observations])
-        return self.encode(observations, len(observations))
+    choices = {"sizes": sizes.tolist(), "starts": starts.tolist()}
+    return {"kind": "multi", "dtype": str(space.dtype), **choices}
 
 
-class ActionCodec:
-    """Networks choose an index from 0, or a point whose bounded axes run from -1 to 1."""
+def leaves(description: Description, path: Path = ()) -> Iterator[tuple[Path, Description]]:
+    """The arrays and choices within an observation, and the keys that lead to each."""
+    if description["kind"] != "parts":
+        yield path, description
+    for key, part in description.get("parts", ()):
+        yield from leaves(part, (*path, key))
 
-    def __init__(self, description: Description) -> None:
-        self.is_discrete = description["kind"] == "discrete"
-        if self.is_discrete:
-            self.size: int = description["n"]
-            self._start: int = description["start"]
-            return
-        self._dtype = np.dtype(description["dtype"])
-        self._low, self._high = np.array(description["low"]), np.array(description["high"])
-        self.size = self._low.size
-        # Some envs write "unbounded" as the largest float.
-        bounded = np.maximum(np.abs(self._low), np.abs(self._high)) < 1e18
-        low, high = np.where(bounded, self._low, -1.0), np.where(bounded, self._high, 1.0)
-        self._radius = (high - low) / 2
-        self._centre = np.clip((high + low) / 2, self._low, self._high)
 
-    def decode(self, actions: NDArray) -> NDArray:
-        """The env's actions for a batch of the network's, always within bounds."""
-        if self.is_discrete:
-            return actions + self._start
-        points = self._centre + self._radius * actions.reshape(len(actions), *self._low.shape)
-        if self._dtype.kind != "f":
-            points = points.round()
-        return np.minimum(np.maximum(points, self._low), self._high).astype(self._dtype)
+def misfit(space: spaces.Space, value: Any, bounds: bool, name: str = "observation") -> str | None:
+    """Say how a value lies outside its space. Unlike `contains`, this forgives another dtype."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            try:
+                inner = value[key]
+            except (LookupError, TypeError):
+                return f"the {name} {reprlib.repr(value)} lacks the part {key!r}"
+            if found := misfit(part, inner, bounds, f"{name}[{key!r}]"):
+                return found
+        return None
+    try:
+        array = np.asarray(value, float)
+    except (TypeError, ValueError):
+        return f"the {name} {reprlib.repr(value)} is no array of numbers, as {space} needs"
+    if array.squeeze().shape != tuple(size for size in space.shape or () if size != 1):
+        return f"the {name} has shape {array.shape}, but its space is {space}"
+    array = array.reshape(space.shape or ())
+    match space:
+        case spaces.Box():
+            outside = ((array < space.low - 1e-5) | (array > space.high + 1e-5)) & bounds
+        case spaces.Discrete() | spaces.MultiDiscrete():
+            sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            outside = (array < space.start) | (array >= space.start + sizes) | (array % 1 != 0)
+        case _:
+            outside = (array != 0) & (array != 1) & bounds
+    return f"the {name} holds {array[outside][0]:g}, outside {space}" if outside.any() else None

@@ -1,5 +1,6 @@
 """A policy as its user calls it: one raw observation in, one action for the env out."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -7,63 +8,93 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from actors.actions import FORBIDDEN, masked
+from actors.batched_network import batched_network
 from actors.errors import InputError
+from actors.observations import MASK_KEY
 from actors.policy import Policy
 
 
 class TrainedPolicy:
+    """A `mask` is as the env gives it in its info. One within the observation is found there.
+
+    Only `act` moves an LSTM on, so ask anything else about an observation before acting on it.
+    """
+
     def __init__(self, policy: Policy) -> None:
         self._policy = policy.requires_grad_(False)
-        self._rng = np.random.default_rng()
+        self._rng, self._memory = np.random.default_rng(), policy.fresh_memory(1)
+        # On one small observation, torch's cost per call would be nearly all of the time.
+        is_small = policy.spec.network == "mlp" and not policy.lstm
+        self._quick = batched_network(policy, policy.flat[None]) if is_small else None
 
     def reset(self, seed: int | None = None) -> None:
         """Call at the start of an episode. A seed makes sampled actions repeatable."""
+        self._memory = self._policy.fresh_memory(1)
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
     def act(self, obs: Any, mask: Any = None, *, greedy: bool = True) -> Any:
-        """The best action, or a sampled one. `mask` is true for each Discrete action allowed."""
-        policy = self._policy
-        outputs = self._outputs(obs, mask)
-        if greedy or policy.spec.head != "actor_critic":
-            chosen = policy.greedy(outputs)
+        """The best action, or a sampled one."""
+        policy, actions = self._policy, self._policy.actions
+        inputs, masks = self._read(obs, mask)
+        if self._quick:
+            outputs = self._quick(inputs)
         else:
-            chosen = policy.sample(outputs, self._rng)
-        action = policy.actions.decode(chosen)[0]
-        return int(action) if policy.actions.is_discrete else action
+            outputs = policy.from_inputs(torch.from_numpy(inputs), None, self._memory)[0].numpy()
+        if greedy or policy.spec.head != "actor_critic":
+            chosen = actions.greedy(masked(outputs, masks))
+        else:
+            chosen = policy.sample(masked(outputs, masks), self._rng)
+        action = actions.decode(chosen)[0]
+        return int(action) if policy.spec.actions["kind"] == "discrete" else action
 
-    def value(self, obs: Any) -> float:
+    def value(self, obs: Any, mask: Any = None) -> float:
         """V(s) or max Q(s, a), in the rewards that training saw (clipped ones on Atari)."""
         if self._policy.spec.head == "direct":
             raise InputError("Policies found by es or hill_climb have no value function.")
-        return float(self._policy(self._encode(obs))[1] * self._policy.reward_scale.unit)
+        return float(self._peek(obs, mask)[1] * self._policy.reward_scale.unit)
 
     def action_probs(self, obs: Any, mask: Any = None) -> NDArray[np.float32]:
+        """One for each action; for several axes, a row for each, padded with zeros."""
         if self._policy.spec.head != "actor_critic" or not self._policy.actions.is_discrete:
-            raise InputError("Only actor-critic policies with Discrete actions have action_probs.")
-        return torch.from_numpy(self._outputs(obs, mask)[0]).softmax(0).numpy()
+            raise InputError("Only actor-critic policies with discrete actions have action_probs.")
+        return self._policy.actions.by_axis(self._peek(obs, mask)[0][0]).softmax(-1).numpy()
 
-    def q_values(self, obs: Any) -> NDArray[np.float32]:
+    def q_values(self, obs: Any, mask: Any = None) -> NDArray:
+        """One for each action or combination of actions; minus infinity for those masked."""
         if self._policy.spec.head != "q":
             raise InputError("Only Q-learning policies have q_values.")
-        return self._outputs(obs, None)[0] * float(self._policy.reward_scale.unit)
+        values = self._peek(obs, mask)[0][0].numpy()
+        return np.where(values > FORBIDDEN / 2, values, -np.inf) * float(
+            self._policy.reward_scale.unit
+        )
 
-    def _encode(self, obs: Any) -> Tensor:
-        codec = self._policy.observations
+    def _peek(self, obs: Any, mask: Any) -> tuple[Tensor, Tensor]:
+        inputs, masks = self._read(obs, mask)
+        return self._policy.from_inputs(
+            torch.from_numpy(inputs),
+            None if masks is None else torch.from_numpy(masks),
+            self._memory and self._memory.peek(),
+        )
+
+    def _read(self, obs: Any, mask: Any) -> tuple[NDArray, NDArray | None]:
+        codec, actions = self._policy.observations, self._policy.actions
         try:
-            codec.check_shape(obs)
-            return torch.from_numpy(codec.encode(obs, 1))
+            codec.check_shapes(obs)
+            inputs, _ = codec.split_arrays(codec.encode(obs, 1))
         except (ValueError, TypeError, LookupError) as error:
             raise InputError(
                 f"This is not one observation of the policy's env: {error} "
                 "troupe.make_env(run) builds the env as it was in training."
             ) from error
-
-    def _outputs(self, obs: Any, mask: Any) -> NDArray:
-        outputs = self._policy.action_outputs(self._encode(obs)).numpy()
-        if mask is None:
-            return outputs
-        allowed, actions = np.asarray(mask, bool), self._policy.actions
-        if not actions.is_discrete or allowed.shape != (actions.size,) or not allowed.any():
-            raise InputError("A mask has one entry per Discrete action, at least one of them true.")
-        return np.where(allowed, outputs, -np.inf)
+        is_within = mask is None and self._policy.spec.masked and codec.holds_mask
+        if mask is None and not is_within:
+            return inputs, None
+        with suppress(ValueError, TypeError):
+            if actions.is_discrete:
+                given = obs[MASK_KEY] if is_within else mask
+                masks, is_stuck = actions.read_masks([given], may_be_stacked=is_within)
+                if not is_stuck[0] or is_within:  # A final observation may well allow nothing.
+                    return inputs, None if is_stuck[0] else masks
+        raise InputError("A mask has one entry per discrete action, at least one of them true.")

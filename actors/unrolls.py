@@ -1,16 +1,18 @@
 """Stepping many env copies with one policy, for a fixed number of steps at a time."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from actors.env_batches import make_batch
+from actors.env_checks import require_finite
 from actors.envs import EnvSource
-from actors.errors import RunError
 from actors.moments import Moments
 from actors.policy import Arrays, Policy
 from actors.seeds import env_seeds
@@ -21,6 +23,15 @@ _IMAGE_ROWS_PER_SAMPLE = 8
 class Episode(NamedTuple):
     score: float
     length: int
+    info: dict[str, float] | None = None  # The chosen keys of its last step's info
+
+
+def final_infos(info: Callable[[str], NDArray], keys: Sequence[str], which: NDArray) -> list[Any]:
+    """An `Episode.info` for each of these rows of the last step."""
+    if not keys:
+        return [None] * len(which)
+    rows = np.transpose([info(key)[which] for key in keys]).tolist()
+    return [{k: v for k, v in zip(keys, row, strict=True) if math.isfinite(v)} for row in rows]
 
 
 @dataclass
@@ -39,21 +50,12 @@ class Unroll:
     valid: NDArray[np.bool_]  # [T, B]
     episodes: list[Episode]  # Whole games that ended here, with their raw scores
     episode_copies: list[int]  # The copy that played each
+    memory: Tensor | None  # The LSTM's state before the first step
 
     def steps(self) -> Arrays:
         """The arrays with one entry per step."""
         names = ("actions", "rewards", "terminated", "truncated", "valid")
         return {name: getattr(self, name) for name in names}
-
-
-def require_finite(values: NDArray, field: str, steps: NDArray) -> None:
-    """Refuse values [B, ...] with a NaN or an infinity. `steps` [B] count within the episode."""
-    if not np.isfinite(values).all():
-        first = tuple(np.argwhere(~np.isfinite(values))[0])
-        raise RunError(
-            f"The env gave {values[first]} in its {field} on step {steps[first[0]]} of an "
-            "episode. Make it return finite numbers."
-        )
 
 
 class Unroller:
@@ -69,18 +71,27 @@ class Unroller:
     ) -> None:
         self._policy, self._on_step, self._copies = policy, on_step, copies
         self._clip_rewards = source.settings.clip_rewards
-        self._env, observations, info = source.vector(env_seeds(rng, copies), threads)
-        atari = source.settings.atari
-        self._lives = info["lives"].copy() if atari and atari.life_loss else None
-        self._observations = policy.observations.encode(observations, copies)
+        self._info_keys, self.memory = source.settings.info_keys, policy.fresh_memory(copies)
         self._playing = np.ones(copies, bool)
         self._scores = np.zeros(copies)
         self._lengths = np.zeros(copies, np.int64)
         self._discounted = np.zeros(copies)
-        require_finite(self._observations, "observation", self._lengths)
+        self._env = make_batch(source, policy, env_seeds(rng, copies), threads, on_step)
+        try:
+            self._observations = self._env.first()
+            floats = policy.observations.floats(self._observations)
+            require_finite(floats, "observation", self._lengths)
+        except BaseException:
+            self.close()
+            raise
+        atari = source.settings.atari
+        self._lives = self._env.info("lives") if atari and atari.life_loss else None
 
     def unroll(self, length: int, choose: Callable[[Tensor], NDArray]) -> Unroll:
-        """Play on from where the last unroll stopped. `choose` maps observations to actions."""
+        """Play on from where the last unroll stopped.
+
+        `choose` maps observations to actions, and runs the policy with `self.memory`.
+        """
         policy, copies = self._policy, self._copies
         observations = np.empty((length + 1, *self._observations.shape), self._observations.dtype)
         rewards = np.empty((length, copies), np.float32)
@@ -88,52 +99,48 @@ class Unroller:
         actions: list[NDArray] = []
         episodes: list[Episode] = []
         players: list[int] = []
-        observations[0] = self._observations
+        observations[0], memory, first_state = self._observations, self.memory, None
+        if memory:
+            memory.state = first_state = memory.state.detach()
         for t in range(length):
             actions.append(choose(torch.from_numpy(observations[t])))
             step = self._env.step(policy.actions.decode(actions[t]))
-            seen, reward, terminated[t], truncated[t], info = step
-            observations[t + 1] = policy.observations.encode(seen, copies)
+            observations[t + 1], reward, terminated[t], truncated[t] = step
             valid[t] = self._playing
+            if memory:
+                memory.state = memory.state * torch.from_numpy(self._playing)[:, None]
             rewards[t] = reward = np.where(self._playing, reward, 0.0)
             self._scores += reward
             self._lengths += self._playing
             require_finite(rewards[t], "reward", self._lengths)
-            if not policy.observations.is_image and not np.isfinite(observations[t + 1]).all():
+            if not np.isfinite(floats := policy.observations.floats(observations[t + 1])).all():
                 # Nothing is learned from a terminal observation, so that one may be anything.
-                observations[t + 1, terminated[t]] = 0.0
-                require_finite(observations[t + 1], "observation", self._lengths)
+                floats[terminated[t]] = 0.0
+                require_finite(floats, "observation", self._lengths)
             ended = terminated[t] | truncated[t]
             self._playing = ~ended
             if ended.any():
-                episodes += map(
-                    Episode, self._scores[ended].tolist(), self._lengths[ended].tolist()
-                )
-                players += ended.nonzero()[0].tolist()
+                (over,) = ended.nonzero()
+                infos = final_infos(self._env.info, self._info_keys, over)
+                scores, lengths = self._scores[over].tolist(), self._lengths[over].tolist()
+                episodes += map(Episode, scores, lengths, infos)
+                players += over.tolist()
                 self._scores[ended] = self._lengths[ended] = 0
             if self._lives is not None:
-                terminated[t] |= (info["lives"] < self._lives) & valid[t]
-                self._lives = info["lives"].copy()
+                before, self._lives = self._lives, self._env.info("lives")
+                terminated[t] |= (self._lives < before) & valid[t]
             self._on_step()
         self._observations = observations[-1]
         if self._clip_rewards:
             rewards.clip(-1.0, 1.0, out=rewards)
-        return Unroll(
-            observations,
-            np.array(actions),
-            rewards,
-            terminated,
-            truncated,
-            valid,
-            episodes,
-            players,
-        )
+        steps = np.array(actions), rewards, terminated, truncated, valid
+        return Unroll(observations, *steps, episodes, players, first_state)
 
     def observation_moments(self, unroll: Unroll) -> Moments:
         seen = unroll.observations[1:]
-        if self._policy.observations.is_image:
+        if self._policy.observations.images:
             seen = seen[::-_IMAGE_ROWS_PER_SAMPLE]
-        return self._policy.normalizer.measure(seen.reshape(-1, *seen.shape[2:]))
+        return self._policy.measure(seen.reshape(-1, *seen.shape[2:]))
 
     def return_moments(self, unroll: Unroll, gamma: float) -> Moments:
         """The moments of each episode's discounted sum so far. Call it once on every unroll."""

@@ -32,6 +32,7 @@ def run_loop(
     reporter: Reporter,
     *,
     should_stop: Callable[[], bool],
+    on_score: Callable[[], None],
     save: Callable[[], None],
 ) -> None:
     roster = Roster(pool, int(experiment.actors.count))
@@ -40,6 +41,7 @@ def run_loop(
         for slot, order in learner.orders(roster.alive):
             pool.send(slot, order)
 
+        episodes = tally.episodes
         # After an update the next batch may be complete already, so do not wait for more.
         for event in pool.poll(_POLL_S if figures is None else 0.0):
             match event:
@@ -51,11 +53,13 @@ def run_loop(
                     if learner.receive(slot, packet):
                         tally.add_episodes(packet)
                         reporter.log_episodes(slot, packet.episodes)
-                case Lost(slot, cause) if not should_stop():  # A signal may have hit actors too.
+                case Lost(slot, failure) if not should_stop():  # A signal may have hit actors too.
                     learner.forget(slot)
-                    roster.replace(slot, cause)
+                    roster.replace(slot, failure)
                     tally.actor_restarts += 1
         tally.actors = len(roster.alive)
+        if tally.episodes > episodes:
+            on_score()
         if limit_reached(experiment.stop, tally) == "stop.return":
             return  # Keep the weights that earned the score.
 

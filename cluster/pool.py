@@ -1,9 +1,11 @@
 """What the training loop needs of a pool of actors."""
 
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
+from actors.errors import InputError
 from actors.policy import Arrays
 from actors.seeds import stream
 from learner.protocol import Actor, ActorContext, Order, Packet, Params, Setup
@@ -23,7 +25,8 @@ class Job:
 
     def build(self, slot: int, life: int, on_step: Callable[[], None]) -> Actor:
         rng = stream(self.setup.seed, self.resumes, slot, life)
-        return self.make_actor(self.setup, ActorContext(rng, self.threads, on_step))
+        setup = replace(self.setup, source=self.setup.source.starting_at(slot * self.setup.copies))
+        return self.make_actor(setup, ActorContext(rng, self.threads, on_step))
 
 
 def serve(actor: Actor, params: Params | None, task: Any) -> Packet:
@@ -41,9 +44,26 @@ class Delivered(NamedTuple):
     packet: Packet
 
 
+class Abandoned(BaseException):
+    """Unwinds an actor's work when the run is to stop."""
+
+
+class Failure(NamedTuple):
+    """An exception as text, since the user's exception class may not survive a trip."""
+
+    cause: str  # Ends with a one-line summary; a traceback may come before it
+    is_input_error: bool = False
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        if isinstance(error, InputError):
+            return cls(str(error), is_input_error=True)
+        return cls("".join(traceback.format_exception(error)))
+
+
 class Lost(NamedTuple):
     slot: int
-    cause: str  # Ends with a one-line summary; a traceback may come before it
+    failure: Failure
 
 
 Event = Ready | Delivered | Lost

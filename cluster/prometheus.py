@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from actors.errors import InputError
 from cluster.schema import MetricsSettings
-from cluster.tally import COUNTERS, Tally
+from cluster.tally import COUNTERS, INFO_PREFIX, Tally
 
 _RENAMED = {"actors": "actors_alive", "seconds": "run_seconds"}
 
@@ -19,12 +19,17 @@ class _TallyCollector(Collector):
         self._tally = tally
 
     def collect(self) -> Iterator[Metric]:
+        # The user's keys are any text, so they go in a label and not in a name.
+        infos = GaugeMetricFamily("troupe_episode_info", "Means of env.info_keys", labels=["key"])
         for name, value in self._tally.snapshot().items():
-            if value is not None:
+            if name.startswith(INFO_PREFIX):
+                infos.add_metric([name.removeprefix(INFO_PREFIX)], value)
+            elif value is not None:
                 family = CounterMetricFamily if name in COUNTERS else GaugeMetricFamily
                 yield family(
                     f"troupe_{_RENAMED.get(name, name)}", f"{name} in metrics.jsonl", value
                 )
+        yield infos
 
 
 @contextmanager

@@ -48,7 +48,9 @@ def _environment(variables: dict[str, str | None]) -> Iterator[None]:
 
 
 @contextmanager
-def private_ray(cpus: int) -> Iterator[str]:
+def private_ray(
+    cpus: int, gpus: int = 0, resources: dict[str, float] | None = None
+) -> Iterator[str]:
     """A Ray that listens on loopback only, demands a token and sends nothing out.
 
     Like `joined_ray`, it gives the address at which actors can reach this process.
@@ -87,7 +89,8 @@ def private_ray(cpus: int) -> Iterator[str]:
             ray.init(
                 address="local",
                 num_cpus=cpus,
-                num_gpus=0,
+                num_gpus=gpus,
+                resources=resources,
                 include_dashboard=False,
                 dashboard_host="127.0.0.1",
                 logging_level=logging.ERROR,

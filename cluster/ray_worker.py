@@ -1,23 +1,34 @@
 """The process in which Ray runs one actor."""
 
+import atexit
 import os
+import platform
 import sys
+import tempfile
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import ray
 from ray import cloudpickle
 from ray.experimental.internal_kv import _internal_kv_put
 
+from actors import plugins
+from actors.env_probe import EnvFacts, probe_env
+from actors.envs import find_env
+from actors.errors import InputError
 from actors.policy import Arrays
 from actors.process import compute_threads
-from cluster.pool import Job, serve
+from actors.settings import EnvSettings
+from cluster import shipping
+from cluster.pool import Abandoned, Failure, Job, serve
 from cluster.ray_start import set_environment
 from learner.protocol import Packet, Params
+
+_CANCEL_CHECK_S = 0.2
 
 
 @dataclass(frozen=True)
@@ -39,32 +50,66 @@ class Surroundings:
 
 
 @dataclass(frozen=True)
-class Failure:
-    """An exception as text, since the user's exception class may not survive the trip."""
+class Parcel:
+    """Objects that may refer to the user's code, with what it takes to import that."""
 
-    traceback: str
+    env_id: str
+    packed: bytes
+    code: Surroundings | bytes
+
+    @classmethod
+    def of(cls, contents: object, env: EnvSettings, is_private: bool) -> "Parcel":
+        named = [env.id, *(wrapper.name for wrapper in env.wrappers)]
+        modules = [name.partition(":")[0] for name in named if ":" in name]
+        code = Surroundings.here() if is_private else shipping.pack(modules)
+        return cls(env.id, cloudpickle.dumps((contents, plugins.from_main)), code)
+
+    def open(self, stack: ExitStack) -> Any:
+        if isinstance(self.code, Surroundings):
+            self.code.enter()
+        else:
+            shipping.unpack(
+                self.code, stack.enter_context(tempfile.TemporaryDirectory("", "troupe-"))
+            )
+        try:
+            contents, from_main = cloudpickle.loads(self.packed)
+        except ImportError as error:
+            raise InputError(
+                f"{self.env_id} cannot be imported by an actor on {platform.node()} ({error}). "
+                "Install that on every node, or keep it in the working folder."
+            ) from error
+        plugins.from_main.update(from_main)
+        return contents
 
 
 class RayWorker:
-    def __init__(self, pulse_key: str, pulse_s: float, surroundings: Surroundings | None) -> None:
+    def __init__(self, pulse_key: str, pulse_s: float) -> None:
         self._pulse_key, self._pulse_s = pulse_key, pulse_s
-        self._last_pulse = time.monotonic()
+        self._last_pulse = self._last_check = time.monotonic()
         self._resources = ExitStack()
-        if surroundings:
-            surroundings.enter()
+        atexit.register(self.close)  # For a SIGTERM between orders
 
-    def start(self, packed_job: bytes, shared: Arrays, slot: int, life: int) -> Failure | None:
-        # The job comes packed, because the user's classes in it need the surroundings to import.
+    def start(self, parcel: Parcel, shared: Arrays, slot: int, life: int) -> Failure | None:
         def build() -> None:
-            job: Job = cloudpickle.loads(packed_job).sharing(shared)
+            job: Job = parcel.open(self._resources).sharing(shared)
             self._resources.enter_context(compute_threads(job.threads))
             self._actor = job.build(slot, life, self._on_step)
             self._resources.callback(self._actor.close)
 
         return self._guard(build)
 
+    def probe(self, parcel: Parcel) -> EnvFacts | Failure:
+        """Read the env's spaces for a driver that cannot build it."""
+
+        def read() -> EnvFacts:
+            with self._resources:
+                facts = probe_env(find_env(*parcel.open(self._resources)))
+            return replace(facts, source=replace(facts.source, registration=None))
+
+        return self._guard(read)
+
     def collect(self, params: Params | None, task: Any) -> Packet | Failure:
-        self._last_pulse = time.monotonic()
+        self._last_pulse = self._last_check = time.monotonic()
         return self._guard(lambda: serve(self._actor, params, task))
 
     def close(self) -> None:
@@ -74,14 +119,18 @@ class RayWorker:
     def _guard(self, work: Callable[[], Any]) -> Any:
         try:
             return work()
-        except (Exception, SystemExit):
-            failure = Failure(traceback.format_exc())
+        except (Exception, SystemExit, Abandoned) as error:
             self.close()
-            return failure
+            return Failure.of(error)
 
     def _on_step(self) -> None:
-        """Show that a long order is making progress. Short ones never get as far as a pulse."""
+        """Show that a long order is making progress, and drop it if the run is ending."""
         now = time.monotonic()
+        if now - self._last_check < _CANCEL_CHECK_S:
+            return
+        self._last_check = now
+        if ray.get_runtime_context().is_canceled():
+            raise Abandoned
         if now - self._last_pulse > self._pulse_s:
             self._last_pulse = now
             _internal_kv_put(self._pulse_key, repr(now))

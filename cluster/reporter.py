@@ -39,8 +39,9 @@ class Reporter:
     def log_episodes(self, actor: int, episodes: list[Episode]) -> None:
         steps = self._tally.env_steps
         lines = (
-            f'{{"env_steps": {steps}, "return": {score!r}, "length": {length}, "actor": {actor}}}\n'
-            for score, length in episodes
+            f'{{"env_steps": {steps}, "return": {score!r}, "length": {length}, "actor": {actor}'
+            + (f', "info": {json.dumps(info)}}}\n' if info else "}\n")
+            for score, length, info in episodes
         )
         self._logs["episodes"].write("".join(lines).encode())
 

@@ -1,26 +1,25 @@
 """Filling in every `auto` from the env and the machine, before anything starts."""
 
-import math
 import re
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
-from actors.envs import find_env
+from actors.env_lookup import Factory
 from actors.errors import InputError
-from actors.networks import make_torso
-from actors.policy import PolicySpec
-from actors.process import cpu_count
+from actors.networks import NETWORKS, min_side
+from actors.observations import ObservationCodec
+from actors.policy import Policy, PolicySpec
 from actors.settings import EnvSettings, NetworkSettings
-from actors.spaces import ObservationCodec, describe_actions, describe_observations
-from cluster.schema import ActorSettings, Experiment, LearnerSettings, ReplaySettings
-from cluster.validation import Tree, validate
-from learner.protocol import AlgorithmSettings, Plan, ReplayNeeds, Setup
+from actors.spaces import Description
+from cluster.env_reading import read_env
+from cluster.machine import choose_device, share_cores
+from cluster.schema import Experiment, ReplaySettings
+from cluster.validation import Tree, did_you_mean, validate
+from learner.protocol import AlgorithmSettings, ReplayNeeds, Setup
 from replay_server.client import MAX_SHARDS
 from replay_server.shard import choose_store
 
-_MIN_COPIES_PER_ACTOR = 4
+_AUTO_MAX_PIXELS = 128 * 128
 _MACHINE_KEYS = [
     ("actors", "count"),
     ("actors", "envs"),
@@ -38,7 +37,7 @@ class Resolved:
     scored_copies: int  # Env copies whose episodes make the score
 
 
-def resolve(tree: Tree) -> Resolved:
+def resolve(tree: Tree, factory: Factory | None = None) -> Resolved:
     given = validate(tree)
     if not any(limit is not None for _, limit in given.stop):
         raise InputError("The run would never end. Set stop.steps, stop.seconds or stop.return.")
@@ -48,37 +47,41 @@ def resolve(tree: Tree) -> Resolved:
             "host:port."
         )
     kind = type(given.algorithm)
-    device = _device(given.learner.device, given.algorithm)
+    device = choose_device(given.learner.device, given.algorithm)
 
-    source = find_env(given.env if kind.uses_gradients else _raw_games(given))
-    observation_space, action_space = source.spaces()
-    observations, actions = describe_observations(observation_space), describe_actions(action_space)
-    codec, is_box = ObservationCodec(observations), actions["kind"] == "box"
+    facts = read_env(given, given.env if kind.uses_gradients else _raw_games(given), factory)
+    source, is_box = facts.source, facts.actions["kind"] == "box"
     if is_box and kind.head == "q":
         raise InputError(
             f"algorithm.name: {given.algorithm.name} needs Discrete actions, and {given.env.id} "
-            f"acts in {action_space}. Use another, such as ppo."
+            "acts in a Box. Use another, such as ppo."
         )
+    network = _network(given.network, facts.observations, given.algorithm)
+    has_images = bool(ObservationCodec(facts.observations, min_side(network.name)).images)
     defaults = (
         (kind.box_defaults if is_box else {})
-        | (kind.image_defaults if codec.is_image else {})
+        | (kind.image_defaults if has_images else {})
         | (kind.atari_defaults if source.settings.atari else {})
     )
     algorithm = validate(tree, defaults).algorithm
-    network = _network(given.network, codec, kind.default_hidden)
     spec = PolicySpec(
-        observations=observations,
-        actions=actions,
+        observations=facts.observations,
+        actions=facts.actions,
         frame_stack=source.frame_stack,
         network=network.name,
         hidden=network.hidden or [],
         normalize_observations=network.normalize_observations,
         head=kind.head,
+        masked=source.settings.action_mask is True,
+        lstm_size=network.lstm_size if network.lstm else 0,
+        max_pixels=None if network.max_pixels == "auto" else network.max_pixels,
+        network_kwargs=network.kwargs,
         **algorithm.policy_options(),
     )
-    heavy = codec.is_image or max(spec.hidden, default=0) >= 256
+    Policy(spec)  # Refuses what the network cannot serve.
+    heavy = has_images or max(spec.hidden, default=0) >= 256
     plan = algorithm.plan(spec)
-    actors, learner = _machine(given, plan, device, heavy)
+    actors, learner = share_cores(given, plan, device, heavy)
     resolved = {"algorithm": algorithm, "network": network, "actors": actors, "learner": learner}
     given, replay = _replay(given, algorithm.replay_needs(source.settings.atari is not None))
     experiment = given.model_copy(update=resolved | {"env": source.settings, "replay": replay})
@@ -137,63 +140,40 @@ def _raw_games(given: Experiment) -> EnvSettings:
     return env.model_copy(update={"clip_rewards": False})
 
 
-def _device(name: str, algorithm: AlgorithmSettings) -> str:
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
-        raise InputError(f"learner.device is {name!r}, but should be auto, cpu, cuda or cuda:N.")
-    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
-    if name == "auto":
-        return "cuda" if gpus and algorithm.uses_gradients else "cpu"
-    if name != "cpu" and (torch.device(name).index or 0) >= gpus:
-        raise InputError(
-            f"learner.device: {name} needs that CUDA GPU, and torch {torch.__version__} finds "
-            f"{gpus or 'none'} here. Set learner.device=cpu, or run on a machine that has it."
-        )
-    if name != "cpu" and not algorithm.uses_gradients:
-        raise InputError(f"learner.device would be ignored: {algorithm.name} has no use for a GPU.")
-    return name
-
-
 def _network(
-    given: NetworkSettings, codec: ObservationCodec, default_hidden: list[int]
+    given: NetworkSettings, observations: Description, algorithm: AlgorithmSettings
 ) -> NetworkSettings:
-    name: str = given.name
+    name, max_pixels = given.name, given.max_pixels
     if name == "auto":
-        side = min(codec.shape[1:]) if codec.is_image and given.hidden is None else 0
-        name = "nature" if side >= 64 else "small_cnn" if side >= 18 else "mlp"
-    if name == "mlp":
-        hidden = default_hidden if given.hidden is None else given.hidden
-        return given.model_copy(update={"name": name, "hidden": hidden})
-    if not codec.is_image:
+        smallest = min_side("small_cnn") or 0
+        images = ObservationCodec(observations, smallest).images if given.hidden is None else []
+        side = min((min(image.shape[1:]) for image in images), default=0)
+        name = "nature" if side >= 64 else "small_cnn" if side >= smallest else "mlp"
+    elif name not in NETWORKS and ":" not in name:
         raise InputError(
-            f"network.name: {name} needs uint8 images, and this env's observations are not. "
-            "Use network.name=mlp."
+            f"network.name is {name!r}, but should be auto, {', '.join(NETWORKS)} or module:Name."
+            f"{did_you_mean(name, NETWORKS)}"
         )
-    if given.hidden is not None:
-        raise InputError(f"network.hidden would be ignored by {name}; only mlp has it. Remove it.")
-    make_torso(name, codec.shape, [], layer_norm=False)  # Refuses images that are too small.
-    return given.model_copy(update={"name": name})
-
-
-def _machine(
-    given: Experiment, plan: Plan, device: str, heavy: bool
-) -> tuple[ActorSettings, LearnerSettings]:
-    """Share out the cores. `heavy` says whether the network gains from more than one thread."""
-    cores, serial = cpu_count(), given.cluster.address == "serial"
-    threads, count, envs = given.learner.threads, given.actors.count, given.actors.envs
-    if threads == "auto":
-        busy = {"light": 1, "takes_turns": cores, "overlaps": max(1, cores // 2)}[plan.learner]
-        threads = 1 if not heavy else cores if serial else busy if device == "cpu" else 1
-    if count == "auto":
-        # On two cores, a second actor fills the time that the learner leaves.
-        spare = cores if plan.learner == "takes_turns" else max(min(cores, 2), cores - threads)
-        count = 1 if serial else spare
-        if plan.shared_out and plan.learner == "takes_turns":
-            each = _MIN_COPIES_PER_ACTOR if envs == "auto" else envs
-            count = min(count, math.ceil(plan.copies / each))
-    if envs == "auto":
-        envs = plan.copies
-        if plan.shared_out:
-            envs = max(math.ceil(envs / count), min(envs, _MIN_COPIES_PER_ACTOR))
-        envs = min(envs, plan.most_per_actor)
-    actors = given.actors.model_copy(update={"count": count, "envs": envs})
-    return actors, LearnerSettings(device=device, threads=threads)
+    convolves = min_side(name) is not None
+    if max_pixels == "auto":
+        max_pixels = _AUTO_MAX_PIXELS if convolves and given.name == "auto" else None
+    for key, is_ignored in {
+        "hidden": given.hidden is not None and name != "mlp",
+        "max_pixels": max_pixels and not convolves,
+        "kwargs": given.kwargs and name in NETWORKS,
+        "lstm_size": not given.lstm and given.lstm_size != NetworkSettings().lstm_size,
+    }.items():
+        if is_ignored:
+            raise InputError(f"network.{key} would be ignored by this {name}. Remove it.")
+    if given.lstm and not algorithm.serves_lstm:
+        raise InputError(
+            f"network.lstm: {algorithm.name} cannot train an LSTM. Use a3c, impala, ppo or pqn, "
+            "or let the policy see the past by env.frame_stack."
+        )
+    if convolves and not ObservationCodec(observations, min_side(name)).images:
+        raise InputError(
+            f"network.name: {name} needs images of {min_side(name)} pixels a side or more, and "
+            "this env's observations hold none. Use network.name=mlp."
+        )
+    hidden = algorithm.default_hidden if name == "mlp" and given.hidden is None else given.hidden
+    return given.model_copy(update={"name": name, "hidden": hidden, "max_pixels": max_pixels})

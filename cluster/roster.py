@@ -4,8 +4,8 @@ import logging
 import time
 from dataclasses import dataclass
 
-from actors.errors import RunError
-from cluster.pool import Pool
+from actors.errors import InputError, RunError
+from cluster.pool import Failure, Pool
 
 # An actor that gets this far was healthy, and its loss starts the count of failures afresh.
 _HEALTHY_PACKETS, _HEALTHY_S = 20, 60.0
@@ -36,11 +36,13 @@ class Roster:
     def delivered(self, slot: int) -> None:
         self._slots[slot].packets += 1
 
-    def replace(self, slot: int, cause: str) -> None:
+    def replace(self, slot: int, failure: Failure) -> None:
         """Start another actor with a fresh seed, or raise if this slot fails every time."""
         if slot in self.alive:
             self.alive.remove(slot)
-        old, cause = self._slots[slot], cause.strip()
+        old, cause = self._slots[slot], failure.cause.strip()
+        if failure.is_input_error and not old.packets:
+            raise InputError(cause)
         lasted = old.packets and time.monotonic() - old.ready_at > _HEALTHY_S
         failures = 1 if lasted or old.packets >= _HEALTHY_PACKETS else old.failures + 1
         if failures >= _FAILURES_IN_A_ROW:

@@ -29,6 +29,7 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.episodes = self.path / "episodes.jsonl"
         self.checkpoints = self.path / "checkpoints"
+        self.best = self.path / "best.safetensors"
         self.replay = self.path / "replay"
 
     @classmethod
@@ -46,7 +47,7 @@ class RunFolder:
         return folder
 
     def require_unused(self) -> None:
-        ours = (self.config, self.status, self.metrics, self.episodes, self.checkpoints)
+        ours = (self.config, self.status, self.metrics, self.episodes, self.checkpoints, self.best)
         if found := [path.name for path in ours if path.exists()]:
             raise InputError(
                 f"out: {self.path} already holds a run ({found[0]}). Choose another folder, or "
@@ -60,9 +61,9 @@ class RunFolder:
                 "printed."
             )
 
-    def load_checkpoint(self) -> Checkpoint:
+    def load_checkpoint(self, best: bool = False) -> Checkpoint:
         self.require_checkpoint()
-        return checkpoints.load_newest(self.checkpoints)
+        return checkpoints.load(self.best) if best else checkpoints.load_newest(self.checkpoints)
 
     @contextmanager
     def lock(self) -> Iterator[None]:

@@ -1,10 +1,20 @@
 """The experiment's schema. Envs, networks and algorithms bring their own sections."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, field_serializer, field_validator
+from pydantic import Field, SerializeAsAny, field_serializer, field_validator, model_validator
 
-from actors.settings import Auto, Count, EnvSettings, NetworkSettings, Positive, Settings, Whole
+from actors.settings import (
+    Auto,
+    Count,
+    EnvSettings,
+    Name,
+    NetworkSettings,
+    NonNegative,
+    Positive,
+    Settings,
+    Whole,
+)
 from learner.protocol import AlgorithmSettings
 from replay_server.client import MAX_SHARDS
 from replay_server.stores import check_url, without_password
@@ -14,6 +24,20 @@ class ActorSettings(Settings):
     count: Annotated[Count, Field(le=10_000)] | Auto = "auto"
     envs: Annotated[Count, Field(le=65_536)] | Auto = "auto"
     timeout_s: Positive = 120.0
+    cpus: Annotated[Positive, Field(ge=0.01, le=1024)] = 1.0
+    gpus: Annotated[NonNegative, Field(le=64)] = 0.0
+    memory_gb: NonNegative = 0.0
+    resources: dict[Name, Positive] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _suit_ray(self) -> Self:
+        amounts = {f"resources.{name}": amount for name, amount in self.resources.items()}
+        for key, amount in (amounts | {"cpus": self.cpus, "gpus": self.gpus}).items():
+            if 0 < amount < 1e-3 or (amount > 1 and amount % 1):
+                raise ValueError(f"actors.{key} is {amount}. Give a whole number, or 0.001 to 1.")
+        if taken := self.resources.keys() & {"CPU", "GPU", "memory", "object_store_memory"}:
+            raise ValueError(f"For {min(taken)}, use actors.cpus, actors.gpus or actors.memory_gb.")
+        return self
 
 
 class LearnerSettings(Settings):

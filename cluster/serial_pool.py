@@ -1,16 +1,11 @@
 """Actors that take turns in the learner's process: repeatable, and open to a debugger."""
 
-import traceback
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from cluster.pool import Delivered, Event, Job, Lost, Ready, serve
+from cluster.pool import Abandoned, Delivered, Event, Failure, Job, Lost, Ready, serve
 from learner.protocol import Actor, Order
-
-
-class _Abandoned(BaseException):
-    """Unwinds an actor's work when the run is to stop."""
 
 
 class SerialPool:
@@ -36,12 +31,12 @@ class SerialPool:
                 return [Delivered(slot, serve(self._actors[slot], work.params, work.task))]
             self._actors[slot] = self._job.build(slot, work, self._on_step)
             return [Ready(slot)]
-        except _Abandoned:
+        except Abandoned:
             return []
-        except (Exception, SystemExit):
+        except (Exception, SystemExit) as error:
             self._work = deque(item for item in self._work if item[0] != slot)
             self._close(slot)
-            return [Lost(slot, traceback.format_exc())]
+            return [Lost(slot, Failure.of(error))]
 
     def close(self) -> None:
         for slot in list(self._actors):
@@ -53,4 +48,4 @@ class SerialPool:
 
     def _on_step(self) -> None:
         if self._should_stop():
-            raise _Abandoned
+            raise Abandoned

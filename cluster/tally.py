@@ -3,11 +3,13 @@
 import math
 import time
 from collections import deque
+from statistics import fmean
 from typing import Any
 
 from learner.protocol import Metrics, Packet
 
 MIN_SCORE_WINDOW = 20
+INFO_PREFIX = "info/"
 COUNTERS = ("env_steps", "trained_steps", "updates", "episodes", "actor_restarts")
 
 Snapshot = dict[str, Any]
@@ -24,18 +26,28 @@ class Tally:
         self.figures: Metrics = {}
         # A score for every copy, so that one burst of time limits cannot pass for success.
         self._scores: deque[float] = deque(maxlen=max(MIN_SCORE_WINDOW, scored_copies))
+        self._infos: dict[str, deque[float]] = {}
+        self._info_means: Metrics = {}
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._started
 
+    @property
+    def full_score(self) -> float | None:
+        """`return_mean`, once it covers its full number of episodes."""
+        return self.return_mean if len(self._scores) == self._scores.maxlen else None
+
     def has_reached(self, score: float) -> bool:
-        full = len(self._scores) == self._scores.maxlen
-        return full and self.return_mean is not None and self.return_mean >= score
+        return self.full_score is not None and self.full_score >= score
 
     def add_episodes(self, packet: Packet) -> None:
         self.episodes += len(packet.episodes)
         self._add_scores([episode.score for episode in packet.episodes])
+        if infos := [episode.info for episode in packet.episodes if episode.info]:
+            for key, value in (item for info in infos for item in info.items()):
+                self._infos.setdefault(key, deque(maxlen=self._scores.maxlen)).append(value)
+            self._info_means = {INFO_PREFIX + key: fmean(v) for key, v in self._infos.items()}
 
     def _add_scores(self, scores: list[float]) -> None:
         if scores:
@@ -51,6 +63,7 @@ class Tally:
             **dict(reversed(counters.items())),
             "return_mean": self.return_mean,
             "actors": self.actors,
+            **self._info_means,
             **finite,
         }
 

@@ -1,15 +1,18 @@
 """One command's worth of training: wiring the parts together, and taking them down again."""
 
 import logging
+import math
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from actors.errors import RunError
+from actors.errors import InputError, RunError
 from actors.process import compute_threads
+from cluster.best import Best
 from cluster.loop import limit_reached, run_loop
+from cluster.machine import gpu_count
 from cluster.pool import Job, Pool
 from cluster.prometheus import serve_metrics
 from cluster.ray_start import joined_ray, private_ray
@@ -22,7 +25,7 @@ from cluster.serial_pool import SerialPool
 from cluster.signals import Interrupted, StopSignals
 from cluster.tally import Snapshot, Tally
 from learner import checkpoints
-from learner.algorithms import ALGORITHMS
+from learner.algorithms import find_algorithm
 from learner.checkpoints import Checkpoint
 from learner.protocol import Setup
 
@@ -70,7 +73,7 @@ def run_training(
         pool = _open_pool(experiment, setup, resumes, should_stop, on_ray=host is not None)
         stack.callback(pool.close)
         stack.enter_context(compute_threads(int(experiment.learner.threads)))
-        learner = ALGORITHMS[experiment.algorithm.name].learner(
+        learner = find_algorithm(experiment.algorithm.name).learner(
             pool.setup, experiment.learner.device
         )
         stack.callback(learner.close)
@@ -86,6 +89,8 @@ def run_training(
         log_sizes = resumed.run["log_sizes"] if resumed else None
         reporter = stack.enter_context(closing(Reporter(folder, tally, show, log_sizes)))
 
+        best = Best(folder.best, learner.policy, tally)
+
         def save() -> None:
             weights, state = learner.policy.state_dict(), learner.state_dict()
             run = {
@@ -98,6 +103,7 @@ def run_training(
             }
             checkpoint = Checkpoint(setup.spec, weights, state, run)
             checkpoints.save(folder.checkpoints, checkpoint, experiment.checkpoint.keep)
+            best.save(config)
             if replay:
                 replay.prune([run["replay"] for run in checkpoints.run_states(folder.checkpoints)])
 
@@ -107,9 +113,16 @@ def run_training(
             log.info("%s Run folder: %s", _describe(experiment, replay), folder.path)
             try:
                 run_loop(
-                    experiment, learner, pool, tally, reporter, should_stop=should_stop, save=save
+                    experiment,
+                    learner,
+                    pool,
+                    tally,
+                    reporter,
+                    should_stop=should_stop,
+                    on_score=best.consider,
+                    save=save,
                 )
-            except RunError:
+            except (InputError, RunError):
                 save()
                 raise
             save()
@@ -125,9 +138,14 @@ def _open_cluster(resolved: Resolved, stack: ExitStack) -> str | None:
     experiment, address = resolved.experiment, resolved.experiment.cluster.address
     if address == "serial":
         return None
-    # A private Ray is told of one CPU for each actor, so that more actors than cores still fit.
-    ray = private_ray(int(experiment.actors.count)) if address == "local" else joined_ray(address)
-    return stack.enter_context(ray)
+    if address != "local":
+        return stack.enter_context(joined_ray(address))
+    # A private Ray is told of all the CPUs and custom resources that are asked for. So more actors
+    # than cores still fit, and a cluster's experiment runs unchanged.
+    actors, count = experiment.actors, int(experiment.actors.count)
+    cpus, gpus = count * math.ceil(actors.cpus), gpu_count() if actors.gpus else 0
+    resources = {name: float(count * math.ceil(each)) for name, each in actors.resources.items()}
+    return stack.enter_context(private_ray(cpus, gpus, resources))
 
 
 def _open_pool(
@@ -137,14 +155,17 @@ def _open_pool(
     should_stop: Callable[[], bool],
     on_ray: bool,
 ) -> Pool:
-    threads = 1 if on_ray else int(experiment.learner.threads)
-    job = Job(ALGORITHMS[experiment.algorithm.name].actor, setup, threads, resumes)
+    threads = max(1, int(experiment.actors.cpus if on_ray else experiment.learner.threads))
+    job = Job(find_algorithm(experiment.algorithm.name).actor, setup, threads, resumes)
     job = job.sharing(experiment.algorithm.shared(experiment.seed))
     if not on_ray:
         return SerialPool(job, should_stop)
     from cluster.ray_pool import RayPool
 
-    return RayPool(job, experiment.actors.timeout_s, experiment.cluster.address == "local")
+    if experiment.cluster.address != "local":
+        return RayPool(job, experiment.actors, is_private=False)
+    # The memory has been checked already, and Ray would count on less than there is.
+    return RayPool(job, experiment.actors.model_copy(update={"memory_gb": 0}), is_private=True)
 
 
 def _describe(experiment: Experiment, replay: RunReplay | None) -> str:

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 from actors.errors import InputError
 from actors.settings import Settings
 from cluster.schema import Experiment
-from learner.algorithms import ALGORITHMS
+from learner.algorithms import ALGORITHMS, find_algorithm
 from replay_server.stores import without_password
 
 Tree = dict[str, Any]
@@ -33,7 +33,8 @@ def validate(tree: Tree, algorithm_defaults: Tree | None = None) -> Experiment:
     problems: dict[str, list[str]] = {}
     section = tree["algorithm"]
     name = section.get("name") if isinstance(section, dict) else None
-    chosen = ALGORITHMS[name].settings if isinstance(name, str) and name in ALGORITHMS else None
+    is_known = isinstance(name, str) and (name in ALGORITHMS or ":" in name)
+    chosen = find_algorithm(str(name)).settings if is_known else None
 
     def check(model: type[Settings], values: Tree, *prefix: str) -> Any:
         try:
@@ -47,7 +48,9 @@ def validate(tree: Tree, algorithm_defaults: Tree | None = None) -> Experiment:
     experiment = check(Experiment, tree | {"algorithm": algorithm or {"name": ""}})
     if not chosen:
         hint = f" {name!r} is unknown.{did_you_mean(str(name), ALGORITHMS)}" if name else ""
-        problems["algorithm.name"] = [f"must be one of {', '.join(ALGORITHMS)}.{hint}"]
+        problems["algorithm.name"] = [
+            f"must be one of {', '.join(ALGORITHMS)}, or module:Name.{hint}"
+        ]
     if problems:
         lines = (
             f"{key} {' or '.join(dict.fromkeys(texts))}".lstrip() for key, texts in problems.items()
@@ -89,6 +92,8 @@ def _explain_unknown(key: str, algorithm: str | None) -> str:
     keys_of = {
         name: set(setting_keys(each.settings, "algorithm.")) for name, each in ALGORITHMS.items()
     }
+    if algorithm:
+        keys_of[algorithm] = set(setting_keys(find_algorithm(algorithm).settings, "algorithm."))
     owners = [name for name, keys in keys_of.items() if key in keys]
     if owners:
         return f"would be ignored by {algorithm}; it belongs to {', '.join(owners)}. Remove it."

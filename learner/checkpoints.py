@@ -66,17 +66,15 @@ def has_checkpoint(folder: Path) -> bool:
     return bool(_files(folder))
 
 
-def save(folder: Path, checkpoint: Checkpoint, keep: int) -> Path:
-    """Write the next file whole or not at all, then delete all but the newest `keep`."""
+def write(path: Path, checkpoint: Checkpoint) -> None:
+    """Write the file whole or not at all."""
     tensors: dict[str, Tensor] = {}
     state = vars(checkpoint) | {"spec": asdict(checkpoint.spec)}
     plain = json.dumps(_take_tensors(state, "", tensors))
     metadata = {"format": str(FORMAT_VERSION), "state": plain, "crc32": _checksum(plain, tensors)}
-    earlier = _files(folder)
-    path = folder / f"{int(earlier[0].stem) + 1 if earlier else 1:08d}.safetensors"
-    partial = folder / "partial.tmp"
+    partial = path.with_name("partial.tmp")
     try:
-        folder.mkdir(exist_ok=True)
+        path.parent.mkdir(exist_ok=True)
         with partial.open("wb") as file:
             file.write(safetensors.torch.save(tensors, metadata))
             file.flush()
@@ -87,6 +85,13 @@ def save(folder: Path, checkpoint: Checkpoint, keep: int) -> Path:
         raise RunError(
             f"Could not write {path}: {error.strerror}. Earlier checkpoints are whole."
         ) from error
+
+
+def save(folder: Path, checkpoint: Checkpoint, keep: int) -> Path:
+    """Write the next file, then delete all but the newest `keep`."""
+    earlier = _files(folder)
+    path = folder / f"{int(earlier[0].stem) + 1 if earlier else 1:08d}.safetensors"
+    write(path, checkpoint)
     for old in earlier[keep - 1 :]:
         old.unlink()
     return path
@@ -111,6 +116,16 @@ def _load(path: Path) -> Checkpoint:
             branch = branch[key]
         branch[leaf] = tensor
     return Checkpoint(**state | {"spec": PolicySpec(**state["spec"])})
+
+
+def load(path: Path) -> Checkpoint:
+    try:
+        return _load(path)
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        state = f"damaged ({error})" if path.exists() else "missing"
+        raise InputError(f"{path} is {state}. Use the newest checkpoint instead.") from error
 
 
 def run_states(folder: Path) -> Iterator[State]:

@@ -48,6 +48,8 @@ def as_metrics(figures: dict[str, Any]) -> Metrics:
 
 
 class GradientSettings(AlgorithmSettings):
+    serves_lstm: ClassVar = True
+
     gamma: Share = 0.99
     unroll: UnrollLength = 32
     momentum: Momentum = 0.9
@@ -106,6 +108,7 @@ class GradientActor(Generic[SettingsT]):
             rng=context.rng,
             on_step=context.on_step,
         )
+        self.memory = self._unroller.memory
 
     def set_params(self, params: Params) -> None:
         self.policy.load(params.arrays)
@@ -121,14 +124,15 @@ class GradientActor(Generic[SettingsT]):
         outputs, values = [], []
 
         def act(observations: Tensor) -> NDArray:
-            step_outputs, step_values = self.policy(observations)
+            step_outputs, step_values = self.policy(observations, self.memory)
             outputs.append(step_outputs)
             values.append(step_values)
             return choose(step_outputs.detach().numpy())
 
         unroll = self.unroll(act)
         with torch.no_grad():
-            values.append(self.policy(torch.from_numpy(unroll.observations[-1]))[1])
+            last = torch.from_numpy(unroll.observations[-1])
+            values.append(self.policy(last, self.memory and self.memory.peek())[1])
         return unroll, torch.stack(outputs), torch.stack(values)
 
     def sample(self, outputs: NDArray) -> NDArray:
@@ -144,6 +148,8 @@ class GradientActor(Generic[SettingsT]):
             seen = {"frames": unstack(unroll.observations)}
         else:
             seen = {"observations": unroll.observations}
+        if unroll.memory is not None:
+            seen["memory"] = unroll.memory.numpy()[None]
         return self.packet(unroll, unroll.steps() | seen | recorded)
 
     def packet(self, unroll: Unroll, arrays: Arrays) -> Packet:

@@ -41,6 +41,7 @@ class AlgorithmSettings(Settings):
 
     head: ClassVar[Head]
     uses_gradients: ClassVar[bool] = True
+    serves_lstm: ClassVar[bool] = False
     # Defaults that replace those of the fields, by kind of env.
     image_defaults: ClassVar[dict[str, Any]] = {}
     atari_defaults: ClassVar[dict[str, Any]] = {}

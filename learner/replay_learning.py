@@ -68,7 +68,7 @@ class ReplayActor(GradientActor[QReplaySettings]):
         except ReplayError as error:
             if not error.is_about_capacity:
                 raise
-            return Packet(self._version, 0, [], str(error))
+            raise InputError(f"replay.capacity: {error}") from error
         packet = self.packet(unroll, {"inserted": keep.sum()})
         packet.episodes = [
             episode
@@ -134,8 +134,6 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
             yield actor, Order(self._params, Place(ranks[actor], len(actors), self.inserted))
 
     def receive(self, actor: int, packet: Packet) -> bool:
-        if isinstance(packet.payload, str):
-            raise InputError(f"replay.capacity: {packet.payload}")
         self.inbox.put(actor, packet)
         self.inbox.take()  # Its transitions are in the replay already.
         payload: Payload = packet.payload

@@ -16,6 +16,7 @@ from replay_server.shard import MAX_ALPHA, MAX_SAMPLES
 
 class QReplaySettings(GradientSettings):
     head: ClassVar[Head] = "q"
+    serves_lstm: ClassVar = False
     copies: ClassVar[int]
     atari_min_size: ClassVar = 50_000
 

@@ -46,12 +46,12 @@ class SearchActor:
         self._policy = Policy(setup.spec)
         self.search = search(setup.settings, setup.shared["noise"], self._policy.flat.numpy())
         self._reference: NDArray | None = None
-        self._version = -1
+        self._version, self._info_keys = -1, setup.source.settings.info_keys
         limit = setup.settings.max_episode_steps
         self._max_length = setup.source.max_length if limit == "auto" else limit
         self._seats = torch.zeros(setup.copies, len(self._policy.flat))
         self._arena = make_arena(
-            setup.source, self._policy.observations, setup.copies, setup.settings.exact_seeds
+            setup.source, self._policy, setup.copies, setup.settings.exact_seeds, context.on_step
         )
 
     def set_params(self, params: Params) -> None:
@@ -79,11 +79,14 @@ class SearchActor:
             self._seats[: len(offsets)],
             lambda trial, out: self._write_member(offsets[trial], signs[trial], out),
         )
-        returns, lengths, _ = play(
-            self._arena, population, task.trials.seeds, self._max_length, self._context.on_step
+        seeds, on_step = task.trials.seeds, self._context.on_step
+        returns, lengths, _, infos = play(
+            self._arena, population, seeds, self._max_length, on_step, self._info_keys
         )
         centre = task.trials.signs == 0
-        episodes = list(map(Episode, returns[centre].tolist(), lengths[centre].tolist()))
+        episodes = list(
+            map(Episode, returns[centre].tolist(), lengths[centre].tolist(), infos[centre])
+        )
         report = Report(returns, lengths, population.moments)
         return Packet(self._version, int(lengths.sum()), episodes, report)
 

@@ -103,7 +103,7 @@ class SearchLearner:
         if self._needs_reference:
             self._reference = generation.answers[0].copy()
             if self.policy.normalizer.enabled:
-                self.policy.normalizer.update(self.policy.normalizer.measure(self._reference))
+                self.policy.normalizer.update(self.policy.measure(self._reference))
             self._prepare()
             return None
 

@@ -15,7 +15,7 @@ from actors.seeds import stream
 from actors.spaces import describe_actions, describe_observations
 from cluster.replay import RunReplay
 from cluster.resolution import resolve
-from learner.algorithms import ALGORITHMS
+from learner.algorithms import find_algorithm
 from learner.protocol import ActorContext
 from troupe.experiments import override
 
@@ -25,9 +25,11 @@ TROUPE = str(Path(sys.executable).with_name("troupe"))
 VECTOR = spaces.Box(-1, 1, (3,))
 
 
-def make_policy(network="mlp", observations=VECTOR, actions=None, head="actor_critic", seed=0):
+def make_policy(
+    network="mlp", observations=VECTOR, actions=None, head="actor_critic", seed=0, **more
+):
     described = describe_observations(observations), describe_actions(actions or spaces.Discrete(3))
-    return Policy(PolicySpec(*described, 1, network, [8, 8], True, head), seed)
+    return Policy(PolicySpec(*described, 1, network, [8, 8], True, head, **more), seed)
 
 
 def tiny(algorithm, env, steps=1000, **kwargs):
@@ -61,7 +63,7 @@ def halves(settings, device="cpu", stack=None):
     resolved = resolve(override({}, settings))
     setup, access = resolved.setup, stack and RunReplay(resolved, Path(), None, stack).access
     setup = replace(setup, shared=setup.settings.shared(setup.seed), replay=access)
-    algorithm = ALGORITHMS[setup.settings.name]
+    algorithm = find_algorithm(setup.settings.name)
     actor = algorithm.actor(setup, ActorContext(stream(0), 1, lambda: None))
     return actor, algorithm.learner(setup, device)
 

@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 import urllib.request
 from pathlib import Path
 
@@ -169,22 +170,58 @@ def test_es_goes_on_past_a_hung_actor_and_maps_one_noise_table(tmp_path):
     assert last["dropped_share"] > 0
 
 
-def test_a_slow_env_is_not_taken_for_a_hung_one(tmp_path):
-    settings = tiny("a3c", "Steady", 1, sleep_s=0.1, length=99) | ON_RAY | {"actors.count": 1}
-    assert command(tmp_path, "train", *words(settings | {"actors.timeout_s": 4})).returncode == 0
+def test_a_slow_simulator_is_not_taken_for_a_hung_one_and_is_closed_in_mid_order(tmp_path):
+    """One step of all copies outlasts the timeout, and one order outlasts the run."""
+    settings = tiny("a3c", "Simulator", 10**6, sleep_s=0.7, folder=str(tmp_path)) | ON_RAY
+    actors = {"count": 1, "envs": 8, "timeout_s": 3, "resources": {"licence": 1}, "cpus": 2}
+    process = start(
+        tmp_path, "train", *words(settings | {"actors": actors, "env.index_kwarg": "port"})
+    )
+    wait_until(Path("7.open").exists)
+    time.sleep(5)
+    process.send_signal(signal.SIGINT)
+    assert finish(process).returncode == 130
     assert lines("run", "metrics")[-1]["actor_restarts"] == 0
+    assert (len(list(Path().glob("*.closed"))), list(Path().glob("*.open"))) == (8, [])
 
 
-def test_a_run_joins_a_ray_that_is_already_up():
-    result = python("""
-import troupe
-from cluster.ray_start import private_ray
-with private_ray(2):
-    import ray
-    more = {"cluster.address": "auto", "actors.count": 2, "stop.steps": 5000}
-    print(troupe.train("cartpole-dqn", more).stopped_by, ray.is_initialized())
+def test_a_run_joins_a_ray_whose_workers_lack_its_code():
+    """The env is a package with a data file, which imports lazily and only on a worker."""
+    Path("mine/sim").mkdir(parents=True)
+    Path("mine/sim/length.txt").write_text("3")
+    Path("mine/helper.py").write_text(Path(__file__).with_name("tiny_envs.py").read_text())
+    Path("mine/sim/__init__.py").write_text("""
+import os, pathlib, ray
+assert ray.get_runtime_context().get_actor_id(), "needs a library that only workers have"
+def make():
+    import helper
+    assert "mine" not in __file__ + os.getcwd()
+    return helper.Steady(int(pathlib.Path(__file__).with_name("length.txt").read_text()))
 """)
-    assert result.stdout == "stop.steps True\n", result.stderr
+    result = python("""
+import os, sys, types, torch, troupe
+from cluster.ray_start import private_ray
+class Torso(torch.nn.Identity):
+    pass
+with private_ray(2, resources={"licence": 2}):
+    import ray
+    os.chdir("mine")
+    sys.path.remove("")
+    more = {"cluster.address": "auto", "actors.count": 2, "stop.steps": 3000}
+    own = {"env.id": "sim:make", "network.name": "__main__:Torso"}
+    run = troupe.train("cartpole-dqn", more | own)
+    print(run.metrics["return_mean"], ray.is_initialized())
+
+    sys.modules["unshipped"] = unshipped = types.ModuleType("unshipped")
+    exec("import helper\\nclass Env(helper.Steady): pass", vars(unshipped))
+    try:
+        troupe.train("cartpole", more | {"actors.resources.licence": 1}, env=unshipped.Env)
+    except troupe.InputError as error:
+        print(error)
+""")
+    trained, refused = result.stdout.splitlines() or [result.stderr] * 2
+    assert trained == "3.0 True"
+    assert re.search(r"unshipped:Env cannot be imported by an actor .* Install that", refused)
 
 
 def test_bad_input_is_one_message_and_status_2_with_nothing_written(tmp_path):

@@ -3,19 +3,47 @@
 import re
 from pathlib import Path
 
+import pytest
 from servers import replay_servers
 
+import troupe
 from cluster.resolution import resolve
 from cluster.schema import Experiment
 from cluster.validation import setting_keys
 from learner.algorithms import ALGORITHMS
-from troupe import yaml_reader
+from troupe import experiments, yaml_reader
 
 DOCS = Path(__file__).parents[1] / "docs"
 
 
+def examples(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (DOCS / page).read_text(), re.S)
+
+
 def example(page, language):
-    return re.search(f"```{language}\n(.*?)```", (DOCS / page).read_text(), re.S)[1]
+    return examples(page, language)[0]
+
+
+@pytest.mark.parametrize("which", [0, 1], ids=["network", "algorithm"])
+def test_the_examples_of_users_own_parts_learn(which):
+    code = examples("your-own.md", "python")[which]
+    Path(code.split()[1]).write_text(code)
+    _, _, *words = examples("your-own.md", "sh")[which].split()
+    recipe, overrides = experiments.parse_words(words)
+    quick = {"cluster.address": "serial", "stop": {"return": 100, "steps": 3e5}}
+    run = troupe.train(recipe, overrides | quick)
+    assert run.stopped_by == "stop.return"
+    assert troupe.resume(run.path).metrics["updates"] == run.metrics["updates"]
+    assert troupe.evaluate(run.path, 5).mean > 50
+
+
+def test_the_wrapper_and_onnx_examples_run():
+    quick = {"cluster.address": "serial", "stop.steps": 1}
+    wrapped = troupe.train(yaml_reader.read(example("your-own.md", "yaml"), "example"), quick)
+    assert troupe.make_env(wrapped.path).observation_space.shape == (2, 5)
+    troupe.export(troupe.train("cartpole", quick).path, "policy.onnx")
+    exec(example("policies.md", "python"), names := {})
+    assert names["reward"] == 1
 
 
 def test_the_python_example_runs():

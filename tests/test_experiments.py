@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import troupe
-from cluster import resolution
+from cluster import machine
 from cluster.resolution import resolve
 from troupe import experiments
 from troupe.recipes import recipes
@@ -100,9 +100,9 @@ def test_a_malformed_file_is_refused_with_its_cause(text, message):
         ("env.id=ALE/Pong-v5 env.kwargs.frameskip=1", "Use env.atari"),
         ("env.id=ALE/Pong-v5 env.atari.frame_size=20 network.name=nature", "larger images"),
         ("env.id=ALE/Pong-v5 network.name=nature network.hidden=[8]", "hidden would be ignored"),
-        ("network.name=nature", "needs uint8 images"),
+        ("network.name=nature", "needs images of 36 pixels"),
         ("env.id=Pendulum-v1 algorithm.name=pqn", "pqn needs Discrete actions"),
-        ("env.id=tiny_envs:Switches-v0", "MultiBinary"),
+        ("env.id=tiny_envs:Choices-v0 env.kwargs.space=dict", "acts in Dict"),
         ("env.id=tiny_envs:Cue-v0 env.kwargs.space=text", "Text"),
         ("learner.device=cuda:99", "needs that CUDA GPU"),
         ("learner.device=gpu", "auto, cpu, cuda"),
@@ -179,7 +179,7 @@ def test_the_learner_takes_a_gpu_where_there_is_one(monkeypatch):
 
 @pytest.mark.parametrize("cores", [1, 2, 8, 64])
 def test_the_batch_is_the_same_on_any_machine(cores, monkeypatch):
-    monkeypatch.setattr(resolution, "cpu_count", lambda: cores)
+    monkeypatch.setattr(machine, "cpu_count", lambda: cores)
     experiment = resolved()
     actors, algorithm = experiment.actors, experiment.algorithm
     assert actors.count * actors.envs * algorithm.unroll == algorithm.batch_steps

@@ -41,7 +41,8 @@ def test_box_actions_stay_in_bounds_and_find_the_optimum(algorithm):
 @pytest.mark.parametrize(
     ("algorithm", "space"),
     [(algorithm, space) for algorithm in ALGORITHMS for space in ("far", "image")]
-    + [("ppo", space) for space in ("discrete", "binary", "tuple", "dict")],
+    + [("ppo", space) for space in ("discrete", "binary", "tuple", "dict", "floats")]
+    + [(algorithm, "nested") for algorithm in ("a3c", "ppo", "apex")],
 )
 def test_the_policy_learns_from_each_kind_of_observation(algorithm, space):
     run = train("run", tiny(algorithm, "Cue", 1500, space=space), {"algorithm.lr": 1e-3})

@@ -8,9 +8,11 @@ from helpers import make_policy
 from hypothesis import given
 from hypothesis import strategies as st
 
+from actors.actions import ActionCodec
 from actors.exploration import Explorer
 from actors.moments import Moments, ObservationNormalizer
-from actors.spaces import ActionCodec, ObservationCodec, describe_actions, describe_observations
+from actors.observations import ObservationCodec
+from actors.spaces import describe_actions, describe_observations
 from learner.optimizer import Optimizer, orthogonalize
 from troupe import RunError
 

@@ -5,16 +5,24 @@ import pytest
 import torch
 from gymnasium import spaces
 from helpers import GRADIENT_ALGORITHMS, make_policy, train
+from tiny_envs import Cue
 
 import troupe
 from actors.arenas import SeparateEnvs, make_arena
+from actors.batched_network import batched_network
+from actors.copies import Copies
 from actors.envs import find_env
 from actors.episodes import play
-from actors.population import Population, batched_network, normalize_virtually
+from actors.population import Population, normalize_virtually
 from actors.settings import EnvSettings
 
 IMAGES = spaces.Box(0, 255, (3, 40, 36), np.uint8)
 NETWORKS = ["mlp", "small_cnn", "nature", "impala_resnet"]
+
+
+def spaces_of(source):
+    env = source.single()
+    return env.observation_space, env.action_space
 
 
 def images(count):
@@ -33,6 +41,21 @@ def test_the_batched_pass_equals_one_pass_per_member(network):
         torch.testing.assert_close(
             policy.action_outputs(observation[None])[0], output, atol=1e-4, rtol=1e-4
         )
+
+
+@pytest.mark.parametrize(
+    ("network", "space"), [("small_cnn", "nested"), ("own_parts:Wide", "image"), ("mlp", "far")]
+)
+@torch.no_grad()
+def test_the_batched_pass_serves_dicts_own_networks_and_layer_norm(network, space):
+    policy = make_policy(network, Cue.SPACES[space][0], head="q", dueling=False)
+    encoded = policy.observations.encode_each([Cue.SPACES[space][1](bit) for bit in (0, 1)])
+    weights = policy.flat + 0.05 * torch.randn(2, len(policy.flat), generator=torch.manual_seed(0))
+    outputs = batched_network(policy, weights)(policy.observations.split_arrays(encoded)[0])
+    for i in (0, 1):
+        policy.flat.copy_(weights[i])
+        expected = policy.action_outputs(torch.from_numpy(encoded))[i].numpy()
+        assert outputs[i] == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("network", NETWORKS[:3])
@@ -58,7 +81,7 @@ def test_virtual_batch_normalisation_equals_batch_norm_on_the_reference(network)
 )
 def test_refilling_copies_plays_each_member_as_it_would_play_alone(env_id, backend):
     source = find_env(EnvSettings(id=env_id, backend=backend))
-    policy = make_policy("mlp", *source.spaces(), head="direct")
+    policy = make_policy("mlp", *spaces_of(source), head="direct")
     weights = np.random.default_rng(0).standard_normal((11, len(policy.flat)), np.float32)
 
     def played(arena):
@@ -66,8 +89,8 @@ def test_refilling_copies_plays_each_member_as_it_would_play_alone(env_id, backe
         population = Population(policy, seats, lambda i, out: np.copyto(out, weights[i]))
         return play(arena, population, np.arange(11), max_length=60), population.moments
 
-    together, moments = played(make_arena(source, policy.observations, 5, exact_seeds=True))
-    alone, _ = played(SeparateEnvs(source, policy.observations, 1))
+    together, moments = played(make_arena(source, policy, 5, exact_seeds=True))
+    alone, _ = played(SeparateEnvs(Copies(source, policy, 1, lambda: None), 1))
     assert together.lengths.tolist() == alone.lengths.tolist()
     assert together.scores == pytest.approx(alone.scores, abs=0.05)
     assert moments.variance.max() > 0
@@ -75,7 +98,7 @@ def test_refilling_copies_plays_each_member_as_it_would_play_alone(env_id, backe
 
 def test_envpool_refills_single_copies_without_disturbing_the_others():
     source = find_env(EnvSettings(id="CartPole-v1", backend="envpool"))
-    policy = make_policy("mlp", *source.spaces(), head="direct")
+    policy = make_policy("mlp", *spaces_of(source), head="direct")
 
     class Balancer:
         """Balances in even episodes, and falls over at once in odd ones."""
@@ -88,8 +111,9 @@ def test_envpool_refills_single_copies_without_disturbing_the_others():
         def act(self, copies, observations):
             return (observations @ [0.1, 0.3, 3, 1] > 0) * (self.episodes[copies] % 2 == 0) * 1
 
-    arena = make_arena(source, policy.observations, 4, exact_seeds=False)
-    scores, lengths, _ = play(arena, Balancer(), np.arange(13), max_length=999)
+    arena = make_arena(source, policy, 4, exact_seeds=False)
+    Balancer.policy = policy
+    scores, lengths, *_ = play(arena, Balancer(), np.arange(13), max_length=999)
     assert scores.tolist() == lengths.tolist()
     assert (lengths[::2] == 500).all()
     assert (lengths[1::2] < 13).all()

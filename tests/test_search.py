@@ -193,7 +193,7 @@ def test_the_survival_bonus_is_left_out_of_fitness_but_not_of_the_score():
     before, (slot, order) = learner.policy.flat.clone(), next(learner.orders([0]))
     learner.receive(slot, packet := serve(actor, order.params, order.task))
     assert learner.update()["member_return_mean"] > 7
-    assert all(score == length for score, length in packet.episodes)
+    assert all(score == length for score, length, _ in packet.episodes)
     assert learner.policy.flat.equal(before)
 
 

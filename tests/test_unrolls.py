@@ -23,7 +23,7 @@ def atari(game, **protocol):
 @pytest.mark.parametrize("ending", ["terminated", "truncated"])
 def test_three_episodes_of_four_steps_are_twelve_transitions(ending):
     unroll = play(tiny("impala", "Steady", ending=ending) | {"actors.envs": 1}, 15)
-    assert unroll.episodes == [(4.0, 4)] * 3
+    assert unroll.episodes == [(4.0, 4, None)] * 3
     assert unroll.valid.sum() == unroll.rewards.sum() == 12
     assert getattr(unroll, ending).sum() == (unroll.terminated | unroll.truncated).sum() == 3
 
@@ -65,7 +65,7 @@ def test_lost_lives_and_clipping_shape_returns_but_not_the_score(monkeypatch):
 
     monkeypatch.setattr(EnvSource, "vector", vector)
     unroll = play(atari("Breakout", life_loss=True) | {"actors.envs": 1}, 4)
-    assert unroll.episodes == [(21.0, 3)]
+    assert unroll.episodes == [(21.0, 3, None)]
     assert unroll.rewards[:, 0].tolist() == [1, 1, 1, 0]
     assert unroll.terminated[:, 0].tolist() == unroll.valid[:, 0].tolist() == [True] * 3 + [False]
 
@@ -73,7 +73,7 @@ def test_lost_lives_and_clipping_shape_returns_but_not_the_score(monkeypatch):
 def test_a_real_game_is_scored_raw_and_whole():
     clipped = play(atari("SpaceInvaders", life_loss=True) | {"actors.envs": 1}, 1000)
     raw = play(atari("SpaceInvaders") | {"actors.envs": 1, "env.clip_rewards": False}, 1000)
-    score, length = clipped.episodes[0]
+    score, length, _ = clipped.episodes[0]
     assert clipped.episodes == raw.episodes
     assert score == raw.rewards[:length].sum() > clipped.rewards[:length].sum() > 0
     assert (clipped.terminated[:length].sum(), raw.terminated[:length].sum()) == (3, 1)

@@ -82,6 +82,24 @@ class Cue(Steady):
             spaces.Box(0, 255, (20, 24, 3), np.uint8),
             lambda bit: np.full((20, 24, 3), [200 * bit, 0, 50], np.uint8),
         ),
+        "floats": (
+            spaces.Box(0, 1, (2, 20, 24)),
+            lambda bit: np.full((2, 20, 24), bit, np.float32),
+        ),
+        "nested": (
+            spaces.Dict(
+                {
+                    "camera": spaces.Box(0, 255, (20, 24, 3), np.uint8),
+                    "rest": spaces.Tuple([spaces.Box(0, 1000, (), float), spaces.Discrete(2)]),
+                    "depth": spaces.Box(0, 255, (21, 19), np.uint8),
+                }
+            ),
+            lambda bit: {
+                "camera": np.full((20, 24, 3), [200 * bit, 0, 50], np.uint8),
+                "rest": (np.float64(500), 1),
+                "depth": np.eye(21, 19, dtype=np.uint8),
+            },
+        ),
         "text": (spaces.Text(3), str),
     }
 
@@ -97,8 +115,114 @@ class Cue(Steady):
         return float(action == self.bit)
 
 
-class Switches(Steady):
-    action_space = spaces.MultiBinary(3)
+class Choices(Steady):
+    """Pays for each axis on which the action is the best one."""
+
+    SPACES = {  # noqa: RUF012
+        "multi": (spaces.MultiDiscrete([2, 4], start=[5, -1]), [6, 1]),
+        "binary": (spaces.MultiBinary([1, 3]), [[1, 0, 1]]),
+        "dict": (spaces.Dict({"a": spaces.Discrete(2)}), None),
+    }
+
+    def __init__(self, space="multi"):
+        super().__init__(length=1)
+        self.action_space, self.best = self.SPACES[space]
+
+    def pay(self, action):
+        return float(np.mean(action == self.best))
+
+
+class Masked(Steady):
+    """Actions pay 3, 2 and 1, and a forbidden one is an error. A final mask allows nothing."""
+
+    def __init__(self, place="info", axes=0, length=3):
+        super().__init__(length)
+        self.place, self.rows = place, max(axes, 1)
+        self.action_space = spaces.MultiDiscrete([3] * axes) if axes else spaces.Discrete(3)
+        if place == "observation":
+            parts = {"x": self.observation_space, "action_mask": spaces.MultiBinary(3 * self.rows)}
+            self.observation_space = spaces.Dict(parts)
+
+    def pay(self, action):
+        assert self.mask[range(self.rows), action].all(), "forbidden"
+        return float(np.mean(3 - action))
+
+    def show(self, observation, over=False):
+        self.mask = np.int8([[0, 1, 1], [1, 0, 1]])[self.np_random.integers(2, size=self.rows)]
+        mask = {"action_mask": self.mask.ravel() * (not over)}
+        return (observation, mask) if self.place == "info" else ({"x": observation} | mask, {})
+
+    def reset(self, **options):
+        return self.show(super().reset(**options)[0])
+
+    def step(self, action):
+        observation, reward, terminated, truncated, _ = super().step(action)
+        observation, info = self.show(observation, terminated)
+        return observation, reward, terminated, truncated, info
+
+
+class Recall(Steady):
+    """Shows a cue, then blanks, and pays for naming the cue when asked at the last step."""
+
+    def __init__(self, blanks=10):
+        super().__init__(length=blanks + 2)
+
+    def observe(self):
+        if self.t == 0:
+            self.bit = int(self.np_random.integers(2))
+        return np.float32([(self.t == 0) * (2 * self.bit - 1), self.t == self.length - 1])
+
+    def pay(self, action):
+        return float(self.t == self.length - 1 and action == self.bit)
+
+
+class Simulator(Steady):
+    """Holds a port, as a file that only one copy can make, and reports success."""
+
+    def __init__(self, port, folder, sleep_s=0.0):
+        super().__init__(sleep_s=sleep_s)
+        self.port = Path(folder, f"{port}.open")
+        self.port.touch(exist_ok=False)
+
+    def step(self, action):
+        *result, _ = super().step(action)
+        return *result, {"won?": self.t == self.length, "name": "text"}
+
+    def close(self):
+        self.port.rename(self.port.with_suffix(".closed"))
+
+
+class Unruly(Steady):
+    """Breaks one of Gymnasium's rules."""
+
+    def __init__(self, fault):
+        super().__init__()
+        self.fault = fault
+        if fault == "bounds":
+            self.observation_space = spaces.Box(0, 0.5, (2,))
+        elif fault == "choice":
+            self.observation_space = spaces.Dict({"room": spaces.Discrete(3)})
+
+    def observe(self):
+        match self.fault:
+            case "choice":
+                return {"room": 7 * (self.t == 2)}
+            case "shape":
+                return np.ones(2 + (self.t == 2))
+            case "unseeded":
+                return np.random.default_rng().random(2)
+        return super().observe()
+
+    def pay(self, action):
+        return [1, 2] if self.fault == "reward" else 1.0
+
+    def reset(self, **options):
+        observation, info = super().reset(**options)
+        info = {"action_mask": [1, 1]} if self.fault == "mask" else info
+        return observation if self.fault == "old reset" else (observation, info)
+
+    def step(self, action):
+        return super().step(action)[: 4 if self.fault == "old step" else 5]
 
 
 class Faulty(Steady):
@@ -133,5 +257,5 @@ class Faulty(Steady):
         return True
 
 
-for env in (Steady, Clock, OffsetActions, Thirteen, Cue, Switches, Faulty):
+for env in (Steady, *Steady.__subclasses__()):
     gym.register(f"{env.__name__}-v0", env)

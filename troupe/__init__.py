@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from cluster.training import Run
     from replay_server.client import ReplayClient
     from replay_server.errors import ReplayError
-    from troupe.api import evaluate, load_policy, make_env, resume, train
+    from troupe.api import evaluate, export, load_policy, make_env, resume, train
+    from troupe.plots import plot
+    from troupe.sweeps import sweep
 
 __all__ = [
     "InputError",
@@ -21,9 +23,12 @@ __all__ = [
     "Run",
     "RunError",
     "evaluate",
+    "export",
     "load_policy",
     "make_env",
+    "plot",
     "resume",
+    "sweep",
     "train",
 ]
 _HOMES = {
@@ -31,6 +36,8 @@ _HOMES = {
     "RunError": "actors.errors",
     "ReplayClient": "replay_server.client",
     "ReplayError": "replay_server.errors",
+    "plot": "troupe.plots",
+    "sweep": "troupe.sweeps",
 }
 
 

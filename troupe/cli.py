@@ -29,6 +29,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+BestOption = Annotated[bool, typer.Option("--best", help="Take the best policy, not the newest.")]
+ExperimentWords = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[EXPERIMENT] [KEY=VALUE]...",
+        help="A YAML file or a recipe, then overrides such as stop.steps=1e5.",
+    ),
+]
 
 
 @contextmanager
@@ -37,7 +45,7 @@ def _command() -> Iterator[None]:
     import troupe.api  # noqa: F401
     from cluster.signals import Interrupted
 
-    # Last and only now, so that the user's env modules are found but hide none of ours.
+    # Last and only now, so that the user's modules are found but hide none of ours.
     sys.path.append(str(Path.cwd()))
     try:
         with redirect_stdout(sys.stderr):
@@ -63,23 +71,12 @@ def _report(run: "Run") -> None:
 
 
 @app.command()
-def train(
-    words: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[EXPERIMENT] [KEY=VALUE]...",
-            help="A YAML file or a recipe, then overrides such as stop.steps=1e5.",
-        ),
-    ] = None,
-) -> None:
+def train(words: ExperimentWords = None) -> None:
     """Train an experiment, and print its run folder."""
     with _command():
         from troupe import api, experiments
 
-        words = list(words or [])
-        named = words and ("=" not in words[0] or Path(words[0]).is_file())
-        experiment = words.pop(0) if named else None
-        run = api.train(experiment, experiments.parse_overrides(words), started=_STARTED)
+        run = api.train(*experiments.parse_words(words or []), started=_STARTED)
     _report(run)
 
 
@@ -106,21 +103,82 @@ def evaluate(
     seed: Annotated[int, typer.Option(help="The same seed plays the same episodes.")] = 0,
     max_length: Annotated[int | None, typer.Option(help="Cut episodes at this many steps.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every score, as JSON.")] = False,
+    best: BestOption = False,
+    video: Annotated[Path | None, typer.Option(help="Film one episode: .mp4 or .gif.")] = None,
 ) -> None:
-    """Score a run's newest policy on fresh episodes."""
+    """Score a run's policy on fresh episodes."""
     with _command():
         from troupe import api
 
-        result = api.evaluate(path, episodes, seed, max_length)
+        result = api.evaluate(path, episodes, seed, max_length, best=best, video=video)
     if result.capped:
         print(
             f"{result.capped} of {episodes} episodes hit the cap of {result.max_length:,} steps. "
             "--max-length changes it.",
             file=sys.stderr,
         )
-    spread = f"from {min(result.returns):.2f} to {max(result.returns):.2f}"
-    summary = f"Mean return {result.mean:.2f} over {episodes} episodes, {spread}."
-    print(json.dumps(asdict(result)) if as_json else summary)
+    print(json.dumps(asdict(result)) if as_json else result.summary())
+
+
+@app.command()
+def export(
+    path: RunArgument,
+    file: Annotated[Path, typer.Argument(metavar="FILE.onnx")],
+    best: BestOption = False,
+) -> None:
+    """Write a run's policy as one ONNX file: raw observations in, actions out."""
+    with _command():
+        from troupe import api
+
+        api.export(path, file, best=best)
+    print(file)
+
+
+@app.command()
+def plot(
+    paths: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs, or sweeps of them.")],
+    file: Annotated[Path, typer.Option("-o", "--output", help="A .png, .svg or .pdf file.")],
+    x: Annotated[str, typer.Option(help="steps or seconds.")] = "steps",
+    y: Annotated[str, typer.Option(help="Any key of metrics.jsonl.")] = "return_mean",
+) -> None:
+    """Draw learning curves. Runs that differ only in their seeds share a line and a band."""
+    with _command():
+        from troupe import plots
+
+        plots.plot(paths, file, x=x, y=y)
+    print(file)
+
+
+@app.command()
+def sweep(
+    words: ExperimentWords = None,
+    seeds: Annotated[
+        int, typer.Option(help="Runs per setting, from the experiment's seed up.")
+    ] = 3,
+    grid: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=[A,B]", help="Values to try. Repeat it for more keys."),
+    ] = None,
+) -> None:
+    """Train every combination of values with several seeds, and compare them."""
+    with _command():
+        from troupe import experiments, sweeps
+
+        values = experiments.parse_overrides(grid or [])
+        result = sweeps.sweep(*experiments.parse_words(words or []), grid=values, seeds=seeds)
+    print(f"{result.table()}\n\n{result.path}")
+    raise typer.Exit(1 if result.failures else 0)
+
+
+@app.command()
+def doctor(words: ExperimentWords = None) -> None:
+    """Check this machine, and an experiment and its env, and say what to fix."""
+    with _command():
+        from troupe import checkup, experiments
+
+        findings = list(checkup.check(*experiments.parse_words(words or [])))
+    print("\n".join(map(str, findings)))
+    raise typer.Exit(2 if any(finding.level == "fix" for finding in findings) else 0)
 
 
 app.command(name="replay-server")(replay_server)

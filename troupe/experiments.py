@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from actors.env_lookup import Factory, name_of
 from actors.errors import InputError
 from cluster.validation import Tree, did_you_mean
 from troupe import yaml_reader
@@ -31,6 +32,12 @@ def load(source: Source) -> tuple[Tree, str | None]:
     if not isinstance(tree, dict | None):
         raise InputError(f"{path} should hold keys and values, such as `env: {{id: CartPole-v1}}`.")
     return override({}, tree or {}), path.stem
+
+
+def parse_words(words: list[str]) -> tuple[str | None, Tree]:
+    """The experiment, if the first word names one, and the overrides."""
+    is_named = bool(words) and ("=" not in words[0] or Path(words[0]).is_file())
+    return words[0] if is_named else None, parse_overrides(words[is_named:])
 
 
 def parse_overrides(words: Iterable[str]) -> Tree:
@@ -60,9 +67,23 @@ def override(tree: Tree, overrides: Mapping[str, Any]) -> Tree:
         section = tree[key] if isinstance(tree.get(key), dict) else {}
         # What is inside the env's own arguments is the env's business, dots and all.
         tree[key] = (
-            section | _plain(value) if key == "kwargs" and not dot else override(section, value)
+            section | _plain(value)
+            if key in ("kwargs", "resources") and not dot
+            else override(section, value)
         )
     return tree
+
+
+def with_factory(tree: Tree, factory: Factory | None) -> tuple[Tree, Factory | None]:
+    """Name a factory in `env.id`. It may also be given there, or as the whole `env`."""
+    section = tree.get("env")
+    if callable(section):
+        tree, factory = tree | {"env": {}}, section
+    elif isinstance(section, dict) and callable(section.get("id")):
+        factory = section["id"]
+    if factory is not None and not callable(factory):
+        raise InputError("env= takes a function that builds one env, such as lambda: MyEnv().")
+    return override(tree, {"env.id": name_of(factory)} if factory else {}), factory
 
 
 def _plain(value: Any) -> Any:

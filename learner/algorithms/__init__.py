@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from actors import plugins
 from learner.algorithms import a3c, apex, dqn, es, hill_climb, impala, ppo, pqn
 from learner.protocol import Algorithm
 from learner.replay_learning import ReplayActor, ReplayLearner
@@ -24,3 +25,8 @@ ALGORITHMS: dict[str, Algorithm] = {
     "es": _searching(es.ESSettings, es.ESSearch),
     "hill_climb": _searching(hill_climb.HillClimbSettings, hill_climb.HillClimbSearch),
 }
+
+
+def find_algorithm(name: str) -> Algorithm:
+    """One of ours, or the user's own as `module:Name`."""
+    return ALGORITHMS.get(name) or plugins.find(name, "algorithm.name", Algorithm, "Algorithm")

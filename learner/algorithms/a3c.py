@@ -10,7 +10,7 @@ from torch import Tensor
 from actors.policy import Arrays, PolicySpec
 from actors.settings import Auto, Whole
 from actors.unrolls import Unroll
-from learner.batches import outcomes_of
+from learner.batches import forward_over, outcomes_of
 from learner.checkpoints import State
 from learner.gradient_descent import (
     ActorCriticSettings,
@@ -67,18 +67,22 @@ class A3CActor(GradientActor[A3CSettings]):
 
     def _play(self) -> tuple[Unroll, Tensor, Tensor]:
         """An unroll, with the graphs of its action outputs [T, B, A] and values [T + 1, B]."""
-        if self.policy.observations.is_image:
+        if self.policy.observations.images:
             # The graphs from acting are kept, so that only the backward pass is left.
             return self.unroll_with_values(self.sample)
 
         # A small network costs by the call, so one more pass over all steps beats a graph for each.
         @torch.no_grad()
         def choose(observations: Tensor) -> NDArray:
-            return self.sample(self.policy.action_outputs(observations).numpy())
+            return self.sample(self.policy.action_outputs(observations, self.memory).numpy())
 
         unroll = self.unroll(choose)
-        outputs, values = self.policy(torch.from_numpy(unroll.observations))
-        return unroll, outputs[:-1], values
+        batch = {
+            name: torch.from_numpy(getattr(unroll, name)) for name in ("observations", "valid")
+        }
+        if unroll.memory is not None:
+            batch["memory"] = unroll.memory[None]
+        return unroll, *forward_over(batch, self.policy)
 
 
 class A3CLearner(GradientLearner[A3CSettings]):

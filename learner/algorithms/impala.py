@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from actors.settings import Count, NonNegative, Share, Whole
-from learner.batches import Batch, outcomes_of
+from learner.batches import Batch, forward_over, outcomes_of
 from learner.gradient_descent import ActorCriticSettings, GradientActor, Momentum, UnrollLength
 from learner.losses import policy_gradient_loss
 from learner.protocol import Packet
@@ -46,7 +46,7 @@ class ImpalaActor(GradientActor[ImpalaSettings]):
         outputs = []
 
         def choose(observations: Tensor) -> NDArray:
-            outputs.append(self.policy.action_outputs(observations))
+            outputs.append(self.policy.action_outputs(observations, self.memory))
             return self.sample(outputs[-1].numpy())
 
         unroll = self.unroll(choose)
@@ -56,18 +56,13 @@ class ImpalaActor(GradientActor[ImpalaSettings]):
 class ImpalaLearner(UnrollLearner[ImpalaSettings]):
     def learn_from(self, batch: Batch) -> dict[str, Any]:
         policy, settings, valid = self.policy, self.settings, batch["valid"]
-        outputs, values = (
-            result.unflatten(0, valid.shape)
-            for result in policy(batch["observations"][:-1].flatten(0, 1))
-        )
+        outputs, values = forward_over(batch, policy)
         log_probs, entropy = policy.log_probs_and_entropy(outputs, batch["actions"])
-        with torch.no_grad():
-            all_values = torch.cat([values, policy(batch["observations"][-1])[1][None]])
-            ratios = (log_probs - batch["log_probs"]).exp()
+        ratios = (log_probs.detach() - batch["log_probs"]).exp()
         targets, advantages = vtrace(
-            outcomes_of(batch, policy), all_values, ratios, settings.gamma, settings.vtrace_lambda
+            outcomes_of(batch, policy), values, ratios, settings.gamma, settings.vtrace_lambda
         )
         policy_loss = policy_gradient_loss(log_probs, settings.weigh(advantages, valid), valid)
-        loss, terms = settings.loss(policy_loss, values, targets, entropy, valid)
+        loss, terms = settings.loss(policy_loss, values[:-1], targets, entropy, valid)
         loss.backward()
         return terms | self.step()

@@ -50,8 +50,9 @@ class PPOLearner(UnrollLearner[PPOSettings]):
             "targets": batch["values"][:-1] + advantages,
         }
         figures: dict[str, Any] = {}
-        for part in minibatches(steps, settings.minibatch_steps, settings.epochs, self.rng):
-            outputs, values = policy(part["observations"])
+        sizes = settings.minibatch_steps, settings.epochs
+        for part, memory in minibatches(steps, batch.get("memory"), *sizes, self.rng):
+            outputs, values = policy(part["observations"], memory)
             log_probs, entropy = policy.log_probs_and_entropy(outputs, part["actions"])
             ratios, valid = (log_probs - part["log_probs"]).exp(), part["valid"]
             policy_loss = clipped_surrogate_loss(ratios, part["advantages"], valid, settings.clip)

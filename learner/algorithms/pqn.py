@@ -74,8 +74,10 @@ class PQNLearner(UnrollLearner[PQNSettings]):
             "targets": batch["values"][:-1] + advantages,
         }
         figures: dict[str, Any] = {"epsilon": settings.epsilon(self.trained_steps)}
-        for part in minibatches(steps, settings.minibatch_steps, settings.epochs, self.rng):
-            taken = policy.action_outputs(part["observations"]).gather(1, part["actions"][:, None])
+        sizes = settings.minibatch_steps, settings.epochs
+        for part, memory in minibatches(steps, batch.get("memory"), *sizes, self.rng):
+            q_values = policy.action_outputs(part["observations"], memory)
+            taken = q_values.gather(1, part["actions"][:, None])
             loss = value_loss(taken[:, 0], part["targets"], part["valid"])
             loss.backward()
             figures |= {"value_loss": loss} | self.step()

@@ -1,0 +1,73 @@
+"""A policy's network on NumPy arrays, with a set of weights for each row of the batch."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from actors.networks import Residual, SideBySide
+from actors.own_network import OwnTorso
+from actors.policy import Policy
+
+Layer = Callable[[NDArray], NDArray]
+
+
+def batched_network(policy: Policy, weights: Tensor) -> Layer:
+    """A function that passes row i of its input through the network with `weights[i]`.
+
+    It ends at the action head: there is no LSTM, mask or state value in it.
+    """
+    views: dict[object, Tensor] = dict(
+        zip(policy.parameters(), policy.views_of(weights), strict=True)
+    )
+
+    def lift(module: nn.Module) -> Layer:
+        if isinstance(module, nn.Linear):
+            # NumPy's batched product with vectors is about eight times as fast as torch's.
+            matrices, biases = views[module.weight].numpy(), views[module.bias].numpy()
+            return lambda x: np.matvec(matrices, x) + biases
+        if module is policy.normalizer:
+            return policy.normalizer.for_arrays()
+        if isinstance(module, nn.Tanh):
+            return np.tanh
+        if isinstance(module, nn.ReLU):
+            return lambda x: np.maximum(x, 0)
+        if isinstance(module, nn.LayerNorm):
+            gains, shifts = views[module.weight].numpy(), views[module.bias].numpy()
+            return lambda x: _standardize_rows(x, module.eps) * gains + shifts
+        if isinstance(module, SideBySide):
+            branches = [lift(branch) for branch in module]
+            return lambda x: np.hstack([branch(x) for branch in branches])
+        if isinstance(module, OwnTorso):
+            own = {name: views[weight] for name, weight in module.named_parameters()}
+            each = torch.vmap(lambda w, x: torch.func.functional_call(module, w, x[None])[0])
+            return lambda x: each(own, torch.from_numpy(x)).numpy()
+        if isinstance(module, nn.Conv2d):
+            kernels, offsets = views[module.weight], views[module.bias]
+            return lambda x: _convolve_each(module, kernels, offsets, torch.from_numpy(x)).numpy()
+        if not isinstance(module, nn.Sequential):
+            return lambda x: module.forward(torch.from_numpy(x)).numpy()  # It has no weights.
+        layers = [lift(child) for child in module]
+
+        def in_sequence(x: NDArray) -> NDArray:
+            for layer in layers:
+                x = layer(x)
+            return x
+
+        return (lambda x: x + in_sequence(x)) if isinstance(module, Residual) else in_sequence
+
+    return lift(nn.Sequential(policy.normalizer, *policy.torso, policy.action_head))
+
+
+def _convolve_each(layer: nn.Conv2d, kernels: Tensor, biases: Tensor, images: Tensor) -> Tensor:
+    # Side by side, the members are the groups of one convolution.
+    grouped = images.flatten(0, 1)[None], kernels.flatten(0, 1), biases.flatten()
+    outputs = torch.conv2d(*grouped, layer.stride, layer.padding, groups=len(images))
+    return outputs[0].unflatten(0, (len(images), -1))
+
+
+def _standardize_rows(x: NDArray, epsilon: float) -> NDArray:
+    centred = x - x.sum(axis=1, keepdims=True) / x.shape[1]
+    return centred / np.sqrt(np.vecdot(centred, centred) / x.shape[1] + epsilon)[:, None]

@@ -1,0 +1,31 @@
+"""Writing a file that the user asked for, whole or not at all."""
+
+import importlib.util
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from actors.errors import InputError
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        raise InputError(
+            f"This needs {' and '.join(missing)}. In troupe's folder, run: pip install '.[{extra}]'"
+        )
+
+
+@contextmanager
+def replacing(file: Path, suffixes: Sequence[str]) -> Iterator[Path]:
+    """A path with the same suffix, which takes the place of `file` if the block succeeds."""
+    if file.suffix.lower() not in suffixes or file.is_dir():
+        raise InputError(f"{file} should be a file whose name ends in {' or '.join(suffixes)}.")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=".troupe-", dir=file.parent)
+    except OSError as error:
+        raise InputError(f"Cannot write {file}: {error.strerror}. Choose another place.") from error
+    with scratch:
+        yield (partial := Path(scratch.name, f"partial{file.suffix.lower()}"))
+        partial.replace(file)

@@ -1,0 +1,63 @@
+"""Finding the user's own classes and functions, which experiments name as `module:Name`."""
+
+import importlib
+import inspect
+import platform
+import site
+import sys
+import sysconfig
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from actors.errors import InputError
+
+# What a script or notebook defines cannot be imported elsewhere, so actors are handed these.
+from_main: dict[str, Any] = {}
+
+
+def is_users(file: str | None) -> bool:
+    """Whether a module's file lies outside Python's installation."""
+    homes = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+    is_installed = any(Path(file or "").is_relative_to(home) for home in homes)
+    return bool(file) and not is_installed and "site-packages" not in Path(file or "").parts
+
+
+def import_module(name: str, key: str) -> ModuleType:
+    """Import from the usual places, or from the working folder. Errors begin with `key`."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # Last, so that it hides none of our own packages.
+    importlib.invalidate_caches()
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise InputError(
+            f"{key}: cannot import {name} ({error}) on {platform.node()}. Install what is missing, "
+            "or start troupe in the folder that holds it."
+        ) from error
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise InputError(
+            f"{key}: importing {name} failed at {place.filename}, line {place.lineno}: {error!r}"
+        ) from error
+
+
+def find(reference: str, key: str, kind: type, description: str) -> Any:
+    """The subclass or instance of `kind` that is named. Nothing else is ever returned, or run."""
+    module, _, name = reference.partition(":")
+    found = getattr(import_module(module, key), name, from_main.get(reference))
+    if not (isinstance(found, kind) or (isinstance(found, type) and issubclass(found, kind))):
+        raise InputError(f"{key}: {module} has no {description} called {name}.")
+    if module == "__main__":
+        from_main[reference] = found
+    return found
+
+
+def construct(kind: Any, key: str, *arguments: Any, **kwargs: Any) -> Any:
+    """Call a class with arguments from the experiment, naming those that do not fit it."""
+    try:
+        inspect.signature(kind).bind(*arguments, **kwargs)
+    except TypeError as error:
+        raise InputError(f"{key} takes {inspect.signature(kind)}: {error}.") from error
+    return kind(*arguments, **kwargs)

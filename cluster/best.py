@@ -1,0 +1,38 @@
+"""Keeping the policy as it was when the score was highest."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from actors.errors import InputError
+from actors.policy import Policy
+from cluster.tally import Tally
+from learner import checkpoints
+from learner.checkpoints import Checkpoint, State
+
+
+class Best:
+    def __init__(self, path: Path, policy: Policy, tally: Tally) -> None:
+        self._path, self._policy, self._tally = path, policy, tally
+        self._score: float | None = None
+        self._unsaved: Checkpoint | None = None
+        with suppress(InputError):  # There is none yet, or it is damaged.
+            self._score = checkpoints.load(path).run["score"]
+
+    def consider(self) -> None:
+        """A score counts only once it covers its full number of episodes."""
+        score = self._tally.full_score
+        if score is not None and (self._score is None or score >= self._score):
+            self._hold(score)
+
+    def save(self, config: State) -> None:
+        if self._score is None:
+            self._hold(None)  # Until there is a score, the newest is the best guess.
+        if self._unsaved:
+            self._unsaved.run["config"] = config
+            checkpoints.write(self._path, self._unsaved)
+            self._unsaved = None
+
+    def _hold(self, score: float | None) -> None:
+        self._score, run = score, {"score": score, "env_steps": self._tally.env_steps}
+        weights = {name: tensor.clone() for name, tensor in self._policy.state_dict().items()}
+        self._unsaved = Checkpoint(self._policy.spec, weights, {}, run)

@@ -1,0 +1,72 @@
+"""Sharing this machine's cores and GPUs out among actors and learner."""
+
+import math
+import re
+
+import torch
+
+from actors.errors import InputError
+from actors.process import cpu_count
+from cluster.schema import ActorSettings, Experiment, LearnerSettings
+from learner.protocol import AlgorithmSettings, Plan
+from replay_server.stores import free_memory
+
+_MIN_COPIES_PER_ACTOR = 4
+
+
+def gpu_count() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _fitting(actors: ActorSettings) -> float:
+    """How many actors this machine has the GPUs and memory for."""
+    by_gpus = gpu_count() / actors.gpus if actors.gpus else math.inf
+    return min(by_gpus, free_memory() / 1e9 / actors.memory_gb if actors.memory_gb else math.inf)
+
+
+def choose_device(name: str, algorithm: AlgorithmSettings) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise InputError(f"learner.device is {name!r}, but should be auto, cpu, cuda or cuda:N.")
+    gpus = gpu_count() if name != "cpu" else 0
+    if name == "auto":
+        return "cuda" if gpus and algorithm.uses_gradients else "cpu"
+    if name != "cpu" and (torch.device(name).index or 0) >= gpus:
+        raise InputError(
+            f"learner.device: {name} needs that CUDA GPU, and torch {torch.__version__} finds "
+            f"{gpus or 'none'} here. Set learner.device=cpu, or run on a machine that has it."
+        )
+    if name != "cpu" and not algorithm.uses_gradients:
+        raise InputError(f"learner.device would be ignored: {algorithm.name} has no use for a GPU.")
+    return name
+
+
+def share_cores(
+    given: Experiment, plan: Plan, device: str, heavy: bool
+) -> tuple[ActorSettings, LearnerSettings]:
+    """Share out the cores. `heavy` says whether the network gains from more than one thread."""
+    cores, serial = cpu_count(), given.cluster.address == "serial"
+    threads, count, envs = given.learner.threads, given.actors.count, given.actors.envs
+    fitting = _fitting(given.actors) if given.cluster.address == "local" else math.inf
+    if threads == "auto":
+        busy = {"light": 1, "takes_turns": cores, "overlaps": max(1, cores // 2)}[plan.learner]
+        threads = 1 if not heavy else cores if serial else busy if device == "cpu" else 1
+    if count == "auto":
+        # On two cores, a second actor fills the time that the learner leaves.
+        spare = cores if plan.learner == "takes_turns" else max(min(cores, 2), cores - threads)
+        count = 1 if serial else max(1, int(min(spare / given.actors.cpus, fitting)))
+        if plan.shared_out and plan.learner == "takes_turns":
+            each = _MIN_COPIES_PER_ACTOR if envs == "auto" else envs
+            count = min(count, math.ceil(plan.copies / each))
+    if count > fitting + 1e-6:
+        raise InputError(
+            f"{count} actors with actors.gpus {given.actors.gpus:g} and actors.memory_gb "
+            f"{given.actors.memory_gb:g} do not fit: this machine has {gpu_count()} CUDA GPUs and "
+            f"{free_memory() / 1e9:.1f} GB free. Ask for less, or join a cluster."
+        )
+    if envs == "auto":
+        envs = plan.copies
+        if plan.shared_out:
+            envs = max(math.ceil(envs / count), min(envs, _MIN_COPIES_PER_ACTOR))
+        envs = min(envs, plan.most_per_actor)
+    actors = given.actors.model_copy(update={"count": count, "envs": envs})
+    return actors, LearnerSettings(device=device, threads=threads)

@@ -1,0 +1,82 @@
+"""`troupe doctor`: checking the machine, an experiment and its env."""
+
+import platform
+import shutil
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from actors.env_checkup import Finding, check_env
+from actors.errors import InputError, RunError
+from actors.policy import Policy
+from actors.process import cpu_count
+from cluster.machine import gpu_count
+from cluster.resolution import resolve
+from cluster.run_folder import RunFolder
+from replay_server.private_redis import find_redis
+from replay_server.stores import free_memory
+from troupe import experiments
+
+_LEAST_BYTES = 2e9
+
+
+def _check_machine() -> Iterator[Finding]:
+    packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "ray", "gymnasium"))
+    yield Finding("ok", f"Python {platform.python_version()}, {packages}; {cpu_count()} cores.")
+    if gpus := gpu_count():
+        yield Finding("ok", f"{gpus} CUDA GPUs; the first is {torch.cuda.get_device_name(0)}.")
+    elif shutil.which("nvidia-smi"):
+        yield Finding(
+            "note", "Torch finds no GPU beside NVIDIA's driver. Install a CUDA build of it."
+        )
+    else:
+        yield Finding("ok", "No CUDA GPU, so the learner will use the CPU.")
+    rooms = [
+        ("Memory", free_memory(), "Use fewer actors, or cluster.address=serial."),
+        ("The working folder's disk", shutil.disk_usage(".").free, "Set out to another disk."),
+    ]
+    if Path("/dev/shm").is_dir():
+        remedy = "Ray will use the slower disk. In Docker, pass --shm-size=4g."
+        rooms.append(("/dev/shm", shutil.disk_usage("/dev/shm").free, remedy))
+    for name, free, remedy in rooms:
+        text = f"{name} has {free / 1e9:,.1f} GB free."
+        yield Finding("ok", text) if free >= _LEAST_BYTES else Finding("note", f"{text} {remedy}")
+    if redis := find_redis():
+        yield Finding("ok", f"A replay will use {redis}.")
+    else:
+        yield Finding("note", "No redis-server is on PATH, so a replay will be kept in memory.")
+
+
+def check(experiment: experiments.Source, overrides: Mapping[str, Any]) -> Iterator[Finding]:
+    yield from _check_machine()
+    if experiment is None and not overrides:
+        return
+    try:
+        tree = experiments.override(experiments.load(experiment)[0], overrides)
+        if not tree.get("stop"):
+            yield Finding("note", "To train, set stop.steps, stop.seconds or stop.return.")
+        # So that an env can be checked before there is an experiment for it.
+        resolved = resolve(
+            {"algorithm": {"name": "ppo"}, "stop": {"steps": 1}}
+            | {k: v for k, v in tree.items() if v}
+        )
+        settings, setup = resolved.experiment, resolved.setup
+        if settings.out:
+            RunFolder(settings.out).require_unused()
+        policy = Policy(setup.spec, seed=0)
+        yield Finding(
+            "ok",
+            f"{settings.algorithm.name} would train {settings.network.name} ({len(policy.flat):,} "
+            f"weights) on {settings.actors.count} actors of {setup.copies} envs.",
+        )
+        if setup.source.registration is None:
+            yield Finding(
+                "note", "Only workers can build the env. Run troupe doctor on one of them."
+            )
+        else:
+            yield from check_env(setup.source, policy)
+    except (InputError, RunError) as error:
+        yield Finding("fix", str(error))
