@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actors.actions import ActionCodec
-from actors.envs import PORT_TO_GYMNASIUM
+from actors.env_lookup import PORT_TO_GYMNASIUM
 from actors.errors import InputError, RunError
 from actors.observations import MASK_KEY
 from actors.spaces import misfit

@@ -18,7 +18,7 @@ from actors.errors import InputError, RunError
 from actors.policy import Policy
 from actors.spaces import misfit
 
-_SECONDS, _MAX_STEPS, _COMPARED_STEPS = 3.0, 5000, 50
+_SECONDS, _LEAST_STEPS, _MAX_STEPS, _COMPARED_STEPS = 3.0, 3, 5000, 50
 
 
 class Finding(NamedTuple):
@@ -45,7 +45,7 @@ def _play(env: gym.Env, name: str, policy: Policy, seed: int, steps: int) -> _Pl
     rng, deadline = np.random.default_rng(0), time.monotonic() + _SECONDS
     checks.has_warned = True  # Bounds are reported as a finding instead.
     (observation, info), length = checks.reset(env, seed), 0
-    while len(play.rewards) < steps and time.monotonic() < deadline:
+    while len(play.rewards) < (steps if time.monotonic() < deadline else _LEAST_STEPS):
         checks.observation(observation)
         play.out_of_bounds = play.out_of_bounds or misfit(env.observation_space, observation, True)
         masks = checks.masks(actions, [observation], [info], False) if policy.spec.masked else None

@@ -13,15 +13,11 @@ from numpy.typing import NDArray
 
 from actors import envpool_backend, plugins
 from actors.atari import is_atari, make_atari
-from actors.env_lookup import Factory, is_factory, locate
+from actors.env_lookup import PORT_TO_GYMNASIUM, Factory, is_factory, locate
 from actors.errors import InputError
 from actors.settings import AtariSettings, EnvSettings
 from actors.single_copy import SingleCopy
 
-PORT_TO_GYMNASIUM = (
-    "Port it to Gymnasium: subclass gymnasium.Env, let reset(seed=None, options=None) return "
-    "(observation, info), and step return (observation, reward, terminated, truncated, info)."
-)
 _DEFAULT_MAX_LENGTH = 10_000
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 
@@ -88,7 +84,7 @@ class EnvSource:
         kwargs: dict[str, Any] = dict(settings.kwargs)
         if settings.index_kwarg:
             kwargs[settings.index_kwarg] = index
-        if render and (not is_factory(spec) or _takes(spec.entry_point, "render_mode")):
+        if render and (not is_factory(spec) or _accepts(spec.entry_point, "render_mode")):
             kwargs["render_mode"] = "rgb_array"
         if settings.backend == "envpool":
             pooled = settings.model_copy(update={"kwargs": kwargs})
@@ -117,8 +113,8 @@ class EnvSource:
             raise
 
     def _from_factory(self, factory: Any, kwargs: dict[str, Any]) -> gym.Env:
-        takes_limit = _takes(factory, "max_episode_steps")
-        limit = None if takes_limit else kwargs.pop("max_episode_steps", None)
+        takes_limit = _accepts(factory, "max_episode_steps")
+        limit = (kwargs.get if takes_limit else kwargs.pop)("max_episode_steps", None)
         if not isinstance(env := factory(**kwargs), gym.Env):
             raise TypeError(f"It gave a {type(env).__name__}, which is no gymnasium.Env.")
         return gym.wrappers.TimeLimit(env, limit) if limit else env
@@ -149,8 +145,9 @@ class EnvSource:
         return None
 
 
-def _takes(function: Any, name: str) -> bool:
-    return name in inspect.signature(function).parameters
+def _accepts(function: Any, name: str) -> bool:
+    parameters = inspect.signature(function).parameters
+    return name in parameters or any(each.kind == each.VAR_KEYWORD for each in parameters.values())
 
 
 def find_env(settings: EnvSettings, factory: Factory | None = None) -> EnvSource:

@@ -48,11 +48,13 @@ class _Deployed(nn.Module):
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.policy, codec = policy, policy.observations
+        within = sum(part.size for part in codec.parts if part.path[:1] == (MASK_KEY,))
+        self._depth = within // policy.actions.mask_size if policy.spec.masked else 0
         self.examples: dict[str, Tensor] = {}  # A batch of two for each input, in order
         for part in codec.parts:
             leaf = part.description
-            shape = leaf.get("shape", [len(leaf.get("sizes", ()))])
-            shape = [] if leaf["kind"] == "choices" and shape == [1] else shape
+            count = len(leaf.get("sizes", ()))
+            shape: list[int] = leaf.get("shape", leaf.get("axes", [count] if count > 1 else []))
             example = np.zeros((2, *shape), leaf.get("dtype", "int64"))
             self.examples[".".join(map(str, ["obs", *part.path]))] = torch.from_numpy(example)
         if policy.spec.masked and not codec.holds_mask:
@@ -65,13 +67,12 @@ class _Deployed(nn.Module):
         named, masks = dict(zip(self.examples, given, strict=True)), None
         flat = [_flatten(part, values) for part, values in zip(codec.parts, given, strict=False)]
         if policy.spec.masked:
-            # Of a stacked observation's masks the last counts; of a Tuple, each is for one axis.
             pieces = [
-                values
+                values[:, -part.size // self._depth :]  # Of a stack of masks, the last counts.
                 for part, values in zip(codec.parts, flat, strict=True)
                 if part.path[:1] == (MASK_KEY,)
             ]
-            masks = torch.cat(pieces or [named["mask"].float()], 1)[:, -actions.mask_size :]
+            masks = torch.cat(pieces or [named["mask"]], 1)
             masks = (masks != 0).float()
             masks = masks[:, actions.mask_entries].amin(-1) if actions.is_joint else masks
         memory = Memory(named["state"]) if policy.lstm else None

@@ -19,11 +19,26 @@ class OwnTorso(nn.Module):
         lone = codec.parts[0]
         is_reshaped = not codec.is_image and not lone.path and lone.description.get("shape")
         self._shape = tuple(lone.description["shape"]) if is_reshaped else codec.shape
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
+        key, example = f"network.name: {reference}", torch.zeros(2, *codec.shape)
+
+        def build(seed: int) -> Any:
             torch.default_generator.manual_seed(seed)
-            key = f"network.name: {reference}"
             self.network = plugins.construct(kind, key, self._shape, **kwargs)
-            features = self.eval()(torch.zeros(2, *codec.shape))  # Lazy layers take their sizes.
+            return self.eval()(example)  # Lazy layers take their sizes.
+
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            try:
+                build(seed)
+                # Only its state is sent and saved, so whatever else is random must come out alike
+                # in every process.
+                state, features = self.state_dict(), build(0)
+            except InputError:
+                raise
+            except Exception as error:
+                raise InputError(
+                    f"{key} failed on inputs of shape {[2, *self._shape]}, {plugins.explain(error)}"
+                ) from error
+        self.load_state_dict(state)
         if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
             found = (
                 list(features.shape) if isinstance(features, Tensor) else type(features).__name__

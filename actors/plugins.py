@@ -37,10 +37,14 @@ def import_module(name: str, key: str) -> ModuleType:
             "or start troupe in the folder that holds it."
         ) from error
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        raise InputError(
-            f"{key}: importing {name} failed at {place.filename}, line {place.lineno}: {error!r}"
-        ) from error
+        raise InputError(f"{key}: importing {name} failed {explain(error)}") from error
+
+
+def explain(error: Exception) -> str:
+    """What went wrong, and the last line of the user's code on the way there."""
+    places = traceback.extract_tb(error.__traceback__)
+    place = next((each for each in reversed(places) if is_users(each.filename)), places[-1])
+    return f"at {place.filename}, line {place.lineno}: {error!r}"
 
 
 def find(reference: str, key: str, kind: type, description: str) -> Any:

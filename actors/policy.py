@@ -1,7 +1,7 @@
 """The policy: normaliser, torso and heads, as actors, learner and checkpoints hold it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ from actors.moments import Moments, ObservationNormalizer, RewardScale
 from actors.networks import NETWORKS, initialize, make_torso, min_side
 from actors.observations import ObservationCodec
 from actors.own_network import OwnTorso
-from actors.spaces import Description
+from actors.spaces import Description, feed_alike
 
 Head = Literal["actor_critic", "q", "direct"]
 Arrays = dict[str, NDArray]
@@ -39,6 +39,11 @@ class PolicySpec:
     lstm_size: int = 0
     max_pixels: int | None = None
     network_kwargs: dict[str, Any] = field(default_factory=dict)
+
+    def fits(self, other: "PolicySpec") -> bool:
+        """Whether weights mean the same in both. Masks are no part of them."""
+        rest = replace(self, observations=other.observations, masked=other.masked)
+        return rest == other and feed_alike(self.observations, other.observations)
 
 
 class Policy(nn.Module):
@@ -98,6 +103,10 @@ class Policy(nn.Module):
         for module, gain in gains:
             if module is not None:
                 initialize(module, gain, generator)
+        if self.spec.network == "mlp" and any(isinstance(m, nn.ReLU) for m in self.torso):
+            # Else an observation at its mean, a constant one above all, switches every unit off.
+            first = next(m for m in self.torso if isinstance(m, nn.Linear))
+            nn.init.normal_(first.bias, std=0.1, generator=generator)
 
     def _flatten_weights(self, device: str) -> Tensor:
         flat = torch.empty(sum(weight.numel() for weight in self.parameters()), device=device)

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,9 @@ def describe_observations(space: spaces.Space, depth: int = 0) -> Description:
         case spaces.Discrete() | spaces.MultiDiscrete():
             sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
             starts = np.ravel(space.start).tolist()
-            return {"kind": "choices", "sizes": np.ravel(sizes).tolist(), "starts": starts}
+            choices = {"kind": "choices", "sizes": np.ravel(sizes).tolist(), "starts": starts}
+            is_obvious = space.shape == (() if len(starts) == 1 else (len(starts),))
+            return choices if is_obvious else choices | {"axes": list(space.shape or ())}
         case spaces.Dict() | spaces.Tuple() if depth < MAX_DEPTH:
             items = sorted(space.items()) if isinstance(space, spaces.Dict) else enumerate(space)
             parts = [[key, describe_observations(part, depth + 1)] for key, part in items]
@@ -59,6 +62,14 @@ def leaves(description: Description, path: Path = ()) -> Iterator[tuple[Path, De
         yield path, description
     for key, part in description.get("parts", ()):
         yield from leaves(part, (*path, key))
+
+
+def feed_alike(first: Description, second: Description) -> bool:
+    """Whether observations give a network the same inputs, however their choices are laid out."""
+    return all(
+        a and b and a[0] == b[0] and a[1] | {"axes": None} == b[1] | {"axes": None}
+        for a, b in zip_longest(leaves(first), leaves(second))
+    )
 
 
 def misfit(space: spaces.Space, value: Any, bounds: bool, name: str = "observation") -> str | None:

@@ -139,7 +139,7 @@ class Unroller:
     def observation_moments(self, unroll: Unroll) -> Moments:
         seen = unroll.observations[1:]
         if self._policy.observations.images:
-            seen = seen[::-_IMAGE_ROWS_PER_SAMPLE]
+            seen = seen[(len(seen) - 1) % _IMAGE_ROWS_PER_SAMPLE :: _IMAGE_ROWS_PER_SAMPLE]
         return self._policy.measure(seen.reshape(-1, *seen.shape[2:]))
 
     def return_moments(self, unroll: Unroll, gamma: float) -> Moments:

@@ -17,6 +17,7 @@ from actors.process import compute_threads
 from actors.transitions import Streams, to_transitions
 from actors.unrolls import Unroller
 from cluster.resolution import resolve
+from learner.replay_feed import ReplayFeed
 from replay_server import chunks
 from replay_server.client import ReplayClient
 from replay_server.private_redis import private_redis
@@ -73,10 +74,10 @@ def insert(client, rows):
     return len(client.add_windows(rows, STACK + N_STEP, rng.random((COPIES, UNROLL)), kept(rows)))
 
 
-def sample(client):
-    drawn = client.sample(BATCH)
-    to_transitions(drawn.data, STACK, 0.99)
-    client.update_priorities(drawn.ids, rng.random(BATCH))
+def sample(feed):
+    """As the learner does, less its update."""
+    ids, _ = feed.take(beta=0.4)
+    feed.reprioritize(ids, rng.random(BATCH))
     return BATCH
 
 
@@ -121,7 +122,8 @@ def report_rates(capacity, packets, their_inserts, their_samples):
     with service(capacity) as (client, in_redis, in_server):
         fill(client, packets, capacity)
         full, turns = (in_redis(), in_server()), itertools.cycle(packets)
-        inserts, samples = rate(lambda: insert(client, next(turns))), rate(lambda: sample(client))
+        feed = ReplayFeed(client, BATCH, lambda w: to_transitions(w, STACK, 0.99), "cpu", True)
+        inserts, samples = rate(lambda: insert(client, next(turns))), rate(lambda: sample(feed))
         fill(client, packets, 10**6)
         print(
             f"{capacity:,} stored: {inserts:,.0f} inserts ({inserts / their_inserts:.1f}x), "

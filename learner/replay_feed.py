@@ -1,5 +1,6 @@
 """Fetching and decoding batches from the replay while the learner trains on earlier ones."""
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -27,22 +28,23 @@ class ReplayFeed:
         device: str,
         prefetch: bool,
     ) -> None:
-        """Without `prefetch` there is no thread, and so a run can be repeated."""
+        """Without `prefetch` there are no threads, and so a run can be repeated."""
         self.waited_s = 0.0
         self.stats: dict[str, int] = {}  # The replay's, as of a recent fetch
         self._client, self._batch_size, self._decode = client, batch_size, decode
         self._device, self._stats_at = device, 0.0
-        self._thread = ThreadPoolExecutor(1, "troupe-replay") if prefetch else None
+        self._threads = ThreadPoolExecutor(_FETCHES_AHEAD, "troupe-replay") if prefetch else None
         self._fetches: deque[Future[Fetch]] = deque()
         self._batches: Fetch = []
         self._priorities: deque[tuple[NDArray, NDArray]] = deque()
+        self._sending = threading.Lock()
 
     def take(self, beta: float) -> tuple[NDArray, Batch]:
         """The ids of a batch, and its tensors, among them the importance `weights`."""
         started = time.perf_counter()
-        if not self._batches and self._thread:
+        if not self._batches and self._threads:
             while len(self._fetches) <= _FETCHES_AHEAD:
-                self._fetches.append(self._thread.submit(self._fetch, beta))
+                self._fetches.append(self._threads.submit(self._fetch, beta))
             self._batches = self._fetches.popleft().result()
         elif not self._batches:
             self._batches = self._fetch(beta)
@@ -55,22 +57,17 @@ class ReplayFeed:
 
     def flush(self) -> None:
         """Send the priorities now."""
-        if self._thread:
-            self._thread.submit(self._send_priorities).result()
-        else:
-            self._send_priorities()
+        with self._sending:  # In order, so that an older priority never overwrites a newer one
+            if pending := [self._priorities.popleft() for _ in range(len(self._priorities))]:
+                self._client.update_priorities(*map(np.concatenate, zip(*pending, strict=True)))
 
     def close(self) -> None:
-        if self._thread:
-            self._thread.shutdown(cancel_futures=True)
+        if self._threads:
+            self._threads.shutdown(cancel_futures=True)
         self._client.close()
 
-    def _send_priorities(self) -> None:
-        if pending := [self._priorities.popleft() for _ in range(len(self._priorities))]:
-            self._client.update_priorities(*map(np.concatenate, zip(*pending, strict=True)))
-
     def _fetch(self, beta: float) -> Fetch:
-        self._send_priorities()
+        self.flush()
         size = self._batch_size
         sample = self._client.sample(size * max(1, _ITEMS_PER_FETCH // size), beta)
         arrays = self._decode(sample.data) | {"weights": sample.weights}

@@ -83,7 +83,7 @@ def encode(
 
     `keep` [S, R - window + 1] says at which rows an item begins.
     """
-    compress, most = zstandard.ZstdCompressor(level=1).compress, layout.chunk_items
+    compress, most = zstandard.ZstdCompressor(level=3).compress, layout.chunk_items
     rows = np.zeros(keep.shape[1] + layout.window - 1, layout.row)  # Zeros, for the padding
     data, row_size = rows.view(np.uint8).data, layout.row.itemsize
     chunks, counts = [], []

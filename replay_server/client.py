@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -62,7 +63,7 @@ class ReplayClient:
             raise ReplayError(f"Give 1 to {MAX_SHARDS} addresses.")
         self._timeout_s, self._rng = timeout_s, np.random.default_rng(seed)
         self._writer, self._sequence = secrets.token_bytes(16), 0
-        self._next_shard = int(self._rng.integers(self.shard_count))
+        self._target = int(self._rng.integers(self.shard_count))
         self._writing, self._threads = threading.Lock(), ThreadPoolExecutor(self.shard_count)
 
     def add(
@@ -121,8 +122,7 @@ class ReplayClient:
             items = np.s_[bounds[begin] : bounds[end]]
             with self._writing:  # The server tells a repeat by its sequence, so keep them in order.
                 self._sequence += 1
-                self._next_shard = (self._next_shard + 1) % self.shard_count
-                target = self._next_shard if shard is None else shard
+                self._target = (self._target + 1) % self.shard_count if shard is None else shard
                 request = wire.AddRequest(
                     writer=self._writer,
                     sequence=self._sequence,
@@ -131,7 +131,8 @@ class ReplayClient:
                     counts=counts[begin:end].tobytes(),
                     priorities=None if priorities is None else priorities[items].tobytes(),
                 )
-                first_id = self.call(target, "Add", request).first_id
+                first_id = self._patiently(partial(self._insert, request)).first_id
+                target = self._target
             ids.append((first_id + np.arange(items.stop - items.start)) * MAX_SHARDS + target)
         return np.concatenate(ids)
 
@@ -209,6 +210,16 @@ class ReplayClient:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def _insert(self, request: wire.AddRequest) -> wire.AddReply:
+        try:
+            return self._shards[self._target].call("Add", request)
+        except ReplayError as error:
+            # The shard that samplers are waiting for may be another. After any other failure the
+            # insert may have been stored, and only the same shard would know.
+            if error.status == StatusCode.ABORTED:
+                self._target = (self._target + 1) % self.shard_count
+            raise
 
     def _shares(self) -> NDArray[np.float64]:
         if self.shard_count == 1:

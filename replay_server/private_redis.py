@@ -12,7 +12,7 @@ from replay_server.errors import ReplayError
 
 _START_TIMEOUT_S = 20.0
 # The subshell reads from us, and so learns of our end even if we are killed. It then clears up.
-_TETHER = 'exec 3<&0; (read _ <&3; rm -rf "$PWD"; kill -KILL 0) & exec "$@"'
+_TETHER = 'exec 3<&0; (read _ <&3; rm -rf "$0"; kill -KILL 0) & exec "$@"'
 
 
 def find_redis() -> str | None:
@@ -48,7 +48,7 @@ def private_redis(max_bytes: int) -> Iterator[str]:
     with (
         log.open("w") as output,
         subprocess.Popen(
-            ["sh", "-c", _TETHER, "sh", program, *options],
+            ["sh", "-c", _TETHER, folder, program, *options],
             cwd=folder,
             stdin=subprocess.PIPE,
             stdout=output,

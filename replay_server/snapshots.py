@@ -39,10 +39,9 @@ class Snapshots:
 
     def save(self) -> Manifest:
         """Write what is new. Inserts may go on meanwhile."""
-        shards = []
+        shards: list[dict[str, Any]] = []
         for shard, stats in enumerate(self._client.shard_stats()):
             segments = [each for each in self._segments[shard] if each["to_id"] > stats.first_id]
-            self._segments[shard] = segments
             priorities = self._save_priorities(shard, stats)
             from_id = segments[-1]["to_id"] if segments else stats.first_id
             while from_id < stats.next_id:
@@ -58,7 +57,9 @@ class Snapshots:
                 segments.append(self._write(arrays, from_id, page.next_id))
                 from_id = page.next_id
             ids = {"first_id": stats.first_id, "next_id": stats.next_id}
-            shards.append(ids | {"segments": list(segments), "priorities": priorities})
+            shards.append(ids | {"segments": segments, "priorities": priorities})
+        # Only now: the files of a snapshot that failed are in no manifest, and get deleted.
+        self._segments = [shard["segments"] for shard in shards]
         return {"format": FORMAT_VERSION, "shards": shards}
 
     def restore(self, manifest: Manifest) -> None:

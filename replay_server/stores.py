@@ -17,6 +17,11 @@ from replay_server.errors import ReplayError
 
 _KEYS_PER_COMMAND = 10_000
 _TIMEOUT_S = 10.0
+# For each version of cgroups: the limit, and the kinds of memory that cannot be reclaimed.
+_CONTAINER_FILES = [
+    (Path("/sys/fs/cgroup"), "memory.max", ("anon", "shmem")),
+    (Path("/sys/fs/cgroup/memory"), "memory.limit_in_bytes", ("total_rss", "total_shmem")),
+]
 
 
 class Store(Protocol):
@@ -36,8 +41,10 @@ class Store(Protocol):
 def free_memory() -> int:
     """What this machine, or the container, has left."""
     free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # No container, or one whose limit is "max"
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    for folder, limit, used in _CONTAINER_FILES:
+        with suppress(OSError, ValueError, KeyError):  # No such container, or one with no limit
+            stats = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+            free = min(free, int((folder / limit).read_text()) - sum(int(stats[k]) for k in used))
     return free
 
 
@@ -64,9 +71,9 @@ def without_password(url: str) -> str:
     scheme, _, rest = url.partition("://")
     login, _, place = rest.rpartition("@")
     place, _, query = place.partition("?")
-    user = login.partition(":")[0]
+    user = login.partition(":")[0] if ":" in login else ""  # A lone word may be a password.
     options = urlencode([pair for pair in parse_qsl(query) if "password" not in pair[0]], safe="/")
-    return f"{scheme}://{user}{'@' if user else ''}{place}{'?' if options else ''}{options}"
+    return f"{scheme}://{user}{':@' if user else ''}{place}{'?' if options else ''}{options}"
 
 
 def check_url(url: str, name: str) -> None:
@@ -155,7 +162,7 @@ class RedisStore:
         except (redis.AuthenticationError, redis.exceptions.NoPermissionError) as error:
             raise ReplayError(
                 f"{self.name} refused access ({error}). Check the user and the password, which "
-                "is never saved: give it in the URL or in its environment variable.",
+                "is never saved: give it as redis://USER:PASSWORD@HOST, or in its variable.",
                 StatusCode.PERMISSION_DENIED,
             ) from None
         except redis.OutOfMemoryError:

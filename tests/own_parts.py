@@ -6,17 +6,18 @@ from torch import nn
 
 
 class Wide(nn.Module):
-    """It has a random constant, a lone number, dropout, and a `view` of a convolution."""
+    """It has random constants, a lone number, dropout, and a `view` of a convolution."""
 
     def __init__(self, shape, width=16):
         super().__init__()
         self.convolution, self.dense = nn.Conv2d(shape[0], 4, 4, 4), nn.LazyLinear(width)
         self.gain, self.dropout = nn.Parameter(torch.tensor(1.0)), nn.Dropout(0.5)
         self.register_buffer("shift", torch.randn(width))
+        self.undeclared = torch.randn(width)
 
     def forward(self, x):
         x = self.dense(self.convolution(x).relu().view(x.shape[0], -1))
-        return self.dropout(torch.tanh(self.gain * x + 0.1 * self.shift))
+        return self.dropout(torch.tanh(self.gain * x + 0.1 * (self.shift + self.undeclared)))
 
 
 class Normed(nn.BatchNorm1d):
@@ -27,6 +28,10 @@ class Normed(nn.BatchNorm1d):
 class TwoHeaded(nn.Identity):
     def forward(self, x):
         return x, x
+
+
+class Pendulum(Cue):
+    """Named like one of Gymnasium's."""
 
 
 def make_cue(space="far"):

@@ -63,7 +63,7 @@ before = dict(os.environ)
 class Mine(Cue):
     def reset(self, **options):
         assert os.environ["HOME"] == before["HOME"]
-        assert ray.util.get_node_ip_address() == "127.0.0.1"
+        assert not ray.is_initialized() or ray.util.get_node_ip_address() == "127.0.0.1"
         return super().reset(**options)
 gymnasium.register("Mine-v0", Mine)
 for name in {[*GRADIENT_ALGORITHMS, "es", "apex"]}:

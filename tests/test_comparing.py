@@ -67,6 +67,7 @@ def test_a_band_spans_the_seeds_and_keeps_those_that_ended_early():
         ("cartpole", 0, "The same seed repeats its episodes, and another does not"),
         ("env.id=tiny_envs:Masked-v0", 0, "within its action masks"),
         ("env.id=tiny_envs:Steady-v0 env.kwargs.length=-1", 0, "No episode ended"),
+        ("cartpole-dqn replay.redis_url=unix:///nowhere", 2, "cannot be used"),
         ("cartpole algorithm.gama=1", 2, "Did you mean algorithm.gamma"),
         ("env.id=tiny_envs:Unruly-v0 env.kwargs.fault=unseeded", 2, "super().reset(seed=seed)"),
         ("env.id=tiny_envs:Unruly-v0 env.kwargs.fault=bounds", 2, "holds 1, outside Box"),

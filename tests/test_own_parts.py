@@ -28,7 +28,9 @@ def test_a_lambda_is_an_env_and_is_given_again_where_needed():
         troupe.evaluate(run.path, env=Steady)
 
 
-@pytest.mark.parametrize("given", [make_cue, "own_parts:make_cue", "tiny_envs:Cue"])
+@pytest.mark.parametrize(
+    "given", [make_cue, "own_parts:make_cue", "tiny_envs:Cue", "own_parts:Pendulum"]
+)
 def test_a_factory_in_a_module_is_found_again_by_its_name(given):
     run = train("run", tiny("a3c", "Cue", 1, space="dict") | {"env.id": given})
     assert set(troupe.make_env(run.path).reset()[0]) == {"a", "b"}
@@ -101,8 +103,9 @@ def test_a_value_past_its_bounds_is_named_but_trains(caplog):
 @pytest.mark.parametrize(
     ("more", "message"),
     [
+        ({"env.id": "own_parts:Wide"}, "no gymnasium.Env. Port it"),
         ({"env.id": object}, "no gymnasium.Env. Port it"),
-        ({"env.id": "os:system", "env.kwargs.command": "touch ran"}, "is unknown"),
+        ({"env.id": "os:system", "env.kwargs.command": "touch ran"}, "no function from your own"),
         ({"env.wrappers": ["os:system"]}, "os has no gymnasium.Wrapper called system"),
         ({"env.wrappers": ["TimeLimit"]}, "TimeLimit takes .* missing a required argument"),
         ({"env.id": "broken:Env-v0"}, "broken.py, line 1: ZeroDivisionError"),
@@ -110,6 +113,7 @@ def test_a_value_past_its_bounds_is_named_but_trains(caplog):
         ({"network.name": "own_parts:Normed"}, "batch normalisation"),
         ({"network.name": "own_parts:TwoHeaded"}, "one tensor of features"),
         ({"network.name": "own_parts:Wide", "network.kwargs.widht": 3}, "'widht'"),
+        ({"network.name": "own_parts:Wide"}, r"inputs of shape \[2, 2\].*own_parts.py, line"),
         ({"network.name": "natur"}, "Did you mean nature"),
         ({"network.kwargs.width": 3}, "network.kwargs would be ignored"),
         ({"algorithm.name": "own_parts:Wide"}, "has no Algorithm called Wide"),

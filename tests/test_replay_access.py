@@ -79,6 +79,7 @@ def test_a_redis_that_will_not_do_is_named_before_anything_is_written():
         assert "allkeys-lru, which would delete" in refusal(f"redis://127.0.0.1:{port}")
     with servers.users_redis("--requirepass", "another") as (port, _):
         assert "refused access" in refusal(f"redis://:{SECRET}@127.0.0.1:{port}")
+        assert "refused access" in refusal(f"redis://{SECRET}@127.0.0.1:{port}")
     assert not Path("run/config.yaml").exists()
 
 

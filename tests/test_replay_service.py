@@ -1,6 +1,7 @@
 """The replay service over real gRPC. Every test here runs against both stores."""
 
 import math
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -121,6 +122,14 @@ def test_the_limiter_holds_each_side_until_the_other_catches_up(replay):
     assert len(client.add({"x": [1]})) == 1
 
 
+def test_an_insert_passes_a_shard_that_holds_it(replay):
+    client = replay(shards=2, samples_per_insert=1, timeout_s=5)
+    client.call(0, "Add", insert(chunks=insert().chunks[:] * 400, counts=b"\3" * 400))
+    for _ in range(4):
+        client.add({"x": [1]})
+    assert [shard.counts["inserted"] for shard in client.shard_stats()] == [1200, 4]
+
+
 def test_more_held_writers_than_threads_do_not_shut_out_the_sampler(store):
     def write(_):
         with ReplayClient(addresses) as writer:
@@ -220,6 +229,24 @@ def test_a_snapshot_restores_items_and_priorities(replay, before, after, monkeyp
     held = np.unique(original.data["x"])
     assert (len(held), np.unique(sample.data["x"]).tolist()) == (60, held.tolist())
     assert sample.probabilities == pytest.approx((1 + sample.data["x"]) / (1 + held).sum())
+
+
+def test_a_snapshot_after_one_that_failed_is_whole(replay, monkeypatch):
+    client, restored = replay(shards=2), replay()
+    snapshots, call = Snapshots(client, Path("saved")), client.call
+    client.add({"x": np.arange(16)})
+
+    def fail_on_the_second_shard(shard, method, request):
+        if (shard, method) == (1, "ReadChunks"):
+            raise ReplayError("gone")
+        return call(shard, method, request)
+
+    with monkeypatch.context() as failing, pytest.raises(ReplayError):
+        failing.setattr(client, "call", fail_on_the_second_shard)
+        snapshots.save()
+    shutil.rmtree("saved")  # As pruning does, since no manifest names those files
+    Snapshots(restored, Path("saved")).restore(snapshots.save())
+    assert restored.stats()["size"] == 16
 
 
 def test_a_damaged_segment_is_named_and_the_rest_is_restored(replay, caplog):

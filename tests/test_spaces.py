@@ -71,6 +71,11 @@ def test_actions_with_several_axes_are_learned(algorithm, space):
     assert action_space.contains(policy.act(np.ones(2), greedy=False))
 
 
+def test_a_single_copy_serves_a_dict_with_images():
+    run = train("run", tiny("ppo", "Cue", 100, space="nested"), {"actors.envs": 1})
+    assert (run.metrics["actor_restarts"], run.metrics["updates"] > 0) == (0, True)
+
+
 def test_the_axes_of_an_action_are_independent_categoricals():
     policy = make_policy(actions=spaces.MultiDiscrete([2, 3]))
     outputs = torch.tensor([[0.5, -1.0, 1.0, 0.0, 2.0]] * 20_000)

@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces
 from helpers import lines, make_policy, tiny, train
 from PIL import Image
-from tiny_envs import Choices, Cue, Masked, Steady
+from tiny_envs import Choices, Cue, Steady
 
 import troupe
 from actors.evaluation import confidence_interval
@@ -79,7 +79,13 @@ def feed(value, name="obs"):
 
 
 HALF_BOUNDED = spaces.Box(np.float32([[10, 0]]), np.float32([[14, np.inf]]))
-MASKED = Masked("observation", axes=2)
+# As two stacked frames of an env whose mask has a part for each axis of its actions
+STACKED = spaces.Dict(
+    {
+        "x": spaces.MultiDiscrete([[2], [3]]),
+        "action_mask": spaces.Tuple([spaces.MultiBinary([2, 3])] * 2),
+    }
+)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +93,7 @@ MASKED = Masked("observation", axes=2)
     [
         ("small_cnn", Cue.SPACES["nested"][0], HALF_BOUNDED, {"lstm_size": 4}),
         ("own_parts:Wide", Cue.SPACES["image"][0], spaces.Discrete(4, start=5), {"masked": True}),
-        ("mlp", MASKED.observation_space, MASKED.action_space, {"head": "q", "masked": True}),
+        ("mlp", STACKED, spaces.MultiDiscrete([3, 3]), {"head": "q", "masked": True}),
         ("mlp", Cue.SPACES["tuple"][0], Choices.SPACES["multi"][0], {"head": "direct"}),
     ],
 )
@@ -102,8 +108,8 @@ def test_the_export_acts_as_the_loaded_policy_does(network, observations, action
     session, loaded = onnxruntime.InferenceSession("policy.onnx"), TrainedPolicy(policy)
     names, state, chosen = [each.name for each in session.get_inputs()], np.zeros((1, 8), "f"), []
     for observation in seen:
-        if "obs.action_mask" in names:
-            observation["action_mask"][[2, 5]] = 1
+        for part in observation["action_mask"] if observations is STACKED else ():
+            part[-1, rng.integers(3)] = 1
         mask = np.roll([True, True, False, False], rng.integers(4)) if "mask" in names else None
         inputs = feed(observation) | {"mask": np.array([mask]), "state": state}
         action, *states = session.run(None, {name: inputs[name] for name in names})

@@ -84,8 +84,7 @@ def resume(
         tree = experiments.override(tree, overrides or {})
         _require_same_policy(saved, tree)
         resolved = resolve(tree, env)
-        # Masks are no part of the weights, so they can be switched on or off.
-        if replace(resolved.setup.spec, masked=checkpoint.spec.masked) != checkpoint.spec:
+        if not resolved.setup.spec.fits(checkpoint.spec):
             raise InputError(
                 "The env's spaces or the network are no longer those that the run was trained "
                 "with. Undo the change, or start a new run."
@@ -123,7 +122,9 @@ def evaluate(
         )
     checkpoint = RunFolder(run).load_checkpoint(best)
     facts, policy = probe_env(_source(checkpoint, env)), checkpoint.policy()
-    if (facts.observations, facts.actions) != (policy.spec.observations, policy.spec.actions):
+    if not policy.spec.fits(
+        replace(policy.spec, observations=facts.observations, actions=facts.actions)
+    ):
         raise InputError("The env's spaces are not those that the run was trained on.")
     source = replace(facts.source, max_length=max_length or facts.source.max_length)
     if video is not None:

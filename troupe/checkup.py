@@ -3,6 +3,7 @@
 import platform
 import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from actors.errors import InputError, RunError
 from actors.policy import Policy
 from actors.process import cpu_count
 from cluster.machine import gpu_count
+from cluster.replay import RunReplay
 from cluster.resolution import resolve
 from cluster.run_folder import RunFolder
 from replay_server.private_redis import find_redis
@@ -45,9 +47,11 @@ def _check_machine() -> Iterator[Finding]:
         text = f"{name} has {free / 1e9:,.1f} GB free."
         yield Finding("ok", text) if free >= _LEAST_BYTES else Finding("note", f"{text} {remedy}")
     if redis := find_redis():
-        yield Finding("ok", f"A replay will use {redis}.")
+        yield Finding("ok", f"{redis} can hold a replay.")
     else:
-        yield Finding("note", "No redis-server is on PATH, so a replay will be kept in memory.")
+        yield Finding(
+            "note", "No redis-server is on PATH, so a replay is kept in memory by default."
+        )
 
 
 def check(experiment: experiments.Source, overrides: Mapping[str, Any]) -> Iterator[Finding]:
@@ -72,6 +76,9 @@ def check(experiment: experiments.Source, overrides: Mapping[str, Any]) -> Itera
             f"{settings.algorithm.name} would train {settings.network.name} ({len(policy.flat):,} "
             f"weights) on {settings.actors.count} actors of {setup.copies} envs.",
         )
+        if settings.replay:
+            with ExitStack() as stack:
+                yield Finding("ok", RunReplay(resolved, Path(), None, stack).description)
         if setup.source.registration is None:
             yield Finding(
                 "note", "Only workers can build the env. Run troupe doctor on one of them."

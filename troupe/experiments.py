@@ -50,7 +50,7 @@ def parse_overrides(words: Iterable[str]) -> Tree:
         overrides.pop(key, None)
         # A path is text, whatever YAML would make of a `#` or of digits.
         is_path = key == "out" and value != "null" and not value.startswith(("'", '"'))
-        overrides[key] = value if is_path else yaml_reader.read(value, word)
+        overrides[key] = value if is_path else yaml_reader.read(value, key)
     return overrides
 
 

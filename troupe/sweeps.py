@@ -16,6 +16,7 @@ from actors.errors import InputError, RunError
 from cluster.resolution import resolve
 from cluster.run_folder import RunFolder
 from cluster.training import Run
+from replay_server.stores import without_password
 from troupe import api, experiments
 
 MAX_RUNS = 10_000
@@ -47,7 +48,8 @@ class Sweep:
 
 
 def _show(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str)
+    text = value if isinstance(value, str) else json.dumps(value, default=str)
+    return without_password(text) if "://" in text else text
 
 
 def _row(point: Point) -> list[str]:
