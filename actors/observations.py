@@ -6,7 +6,8 @@ unrolls, batches and the replay know nothing of Dicts or masks.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from dataclasses import dataclass
+from functools import cached_property, reduce
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -22,17 +23,25 @@ MAX_FEATURES = 1 << 25
 MASK_KEY = "action_mask"
 
 
-class Part(NamedTuple):
+@dataclass(frozen=True)
+class Part:
     path: Path
     description: Description
     size: int
     image: tuple[int, int, int] | None  # Channels, height and width, if it is treated as one
 
-    @property
+    @cached_property
+    def options(self) -> tuple[NDArray, NDArray]:
+        """For each one-hot feature of choices: its axis, and the value that it stands for."""
+        sizes, starts = self.description["sizes"], self.description["starts"]
+        values = [start + np.arange(size) for start, size in zip(starts, sizes, strict=True)]
+        return np.arange(len(sizes)).repeat(sizes), np.concatenate(values)
+
+    @cached_property
     def is_bytes(self) -> bool:
         return self.image is not None and self.description["dtype"] == "uint8"
 
-    @property
+    @cached_property
     def has_channels_last(self) -> bool:
         return self.image is not None and _has_channels_last(self.description["shape"])
 
@@ -64,13 +73,11 @@ def _part(path: Path, description: Description, min_side: int | None) -> Part:
 
 def _flatten(part: Part, values: Any, count: int) -> NDArray:
     if part.description["kind"] == "choices":
-        sizes = np.array(part.description["sizes"])
-        chosen = np.reshape(values, (count, len(sizes))) - part.description["starts"]
-        if ((chosen < 0) | (chosen >= sizes) | (chosen % 1 != 0)).any():
+        axes, options = part.options
+        one_hot = np.asarray(values).reshape(count, axes[-1] + 1)[:, axes] == options
+        if np.count_nonzero(one_hot) != count * (axes[-1] + 1):
             raise ValueError(f"The observation {values} lies outside the env's space.")
-        one_hot = np.zeros((count, part.size), np.float32)
-        np.put_along_axis(one_hot, chosen.astype(int) + sizes.cumsum() - sizes, 1.0, axis=1)
-        return one_hot
+        return one_hot.astype(np.float32)
     array = np.array(values, np.uint8 if part.is_bytes else np.float32)
     if part.has_channels_last:
         array = np.moveaxis(array.reshape(count, *part.description["shape"]), -1, -3)

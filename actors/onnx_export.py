@@ -18,12 +18,8 @@ from actors.policy import Policy
 
 def _flatten(part: Part, values: Tensor) -> Tensor:
     if part.description["kind"] == "choices":
-        sizes, starts = part.description["sizes"], part.description["starts"]
-        options = np.concatenate(
-            [start + np.arange(n) for start, n in zip(starts, sizes, strict=True)]
-        )
-        axes = np.arange(len(sizes)).repeat(sizes)
-        return (values.reshape(-1, len(sizes))[:, axes] == torch.tensor(options)).float()
+        axes, options = part.options
+        return (values.reshape(-1, int(axes[-1]) + 1)[:, axes] == torch.tensor(options)).float()
     values = values.float()
     return (values.movedim(-1, -3) if part.has_channels_last else values).reshape(-1, part.size)
 

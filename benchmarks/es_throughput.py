@@ -9,7 +9,6 @@ from harness import peer_python, peer_rate, train
 
 from actors.process import cpu_count
 
-POPULATION = 128
 BARE = """
 import sys, time, gymnasium
 envs = gymnasium.make_vec(sys.argv[1], 64, "sync")
@@ -22,7 +21,7 @@ while time.perf_counter() - started < 8:
 print(steps / (time.perf_counter() - started))
 """
 # One process per core, each without Ray, which spares EvoTorch all communication.
-EVOTORCH = f"""
+EVOTORCH = """
 import logging, sys, time, torch
 from evotorch.algorithms import PGPE
 from evotorch.neuroevolution import VecGymNE
@@ -31,7 +30,7 @@ torch.set_num_threads(1)
 network = "Linear(obs_length, 64) >> Tanh() >> Linear(64, 64) >> Tanh() >> Linear(64, act_length)"
 problem = VecGymNE(sys.argv[1], network, observation_normalization=True, num_actors=None)
 searcher = PGPE(
-    problem, popsize={POPULATION // cpu_count()}, center_learning_rate=0.01,
+    problem, popsize=int(sys.argv[3]), center_learning_rate=0.01,
     stdev_learning_rate=0.1, stdev_init=0.05,
 )
 searcher.step()
@@ -42,32 +41,34 @@ print((problem.interaction_count - before) / (time.perf_counter() - started))
 """
 
 
-def on_every_core(python: Path, code: str, env: str, seconds: int) -> float:
+def on_every_core(python: Path, code: str, env: str) -> float:
+    # For as long as troupe runs, since episodes grow shorter and less alike as a search learns.
+    words = env, arguments.seconds, arguments.population // cpu_count()
     with ThreadPoolExecutor() as threads:
-        rates = threads.map(lambda _: peer_rate(python, code, env, seconds), range(cpu_count()))
-        return sum(rates)
+        return sum(threads.map(lambda _: peer_rate(python, code, *words), range(cpu_count())))
 
 
-def troupe_rate(env: str, backend: str, seconds: int) -> float:
-    words = [f"env.id={env}", f"env.backend={backend}", f"stop.seconds={seconds}"]
-    with train("algorithm.name=es", f"algorithm.population={POPULATION}", *words) as result:
-        return result.rate("trained_steps", warm_up_s=0)
+def troupe_rate(env: str, backend: str) -> float:
+    words = [f"env.id={env}", f"env.backend={backend}", f"stop.seconds={arguments.seconds}"]
+    with train("algorithm.name=es", f"algorithm.population={arguments.population}", *words) as run:
+        return run.rate("trained_steps", warm_up_s=0)
 
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("envs", nargs="*", default=["Acrobot-v1", "Swimmer-v5"])
+parser.add_argument("--backends", nargs="+", default=["gymnasium", "envpool"])
+parser.add_argument("--population", type=int, default=128)
 parser.add_argument("--seconds", type=int, default=80, help="enough for several generations")
 arguments = parser.parse_args()
 
-evotorch = peer_python("evotorch", "evotorch==0.6.1")
+rivals = {
+    "gymnasium": ("the envs alone", Path(sys.executable), BARE),
+    "envpool": ("EvoTorch", peer_python("evotorch", "evotorch==0.6.1"), EVOTORCH),
+}
 for env in arguments.envs:
-    for backend, name, python, code in [
-        ("gymnasium", "the envs alone", Path(sys.executable), BARE),
-        ("envpool", "EvoTorch", evotorch, EVOTORCH),
-    ]:
-        # For equally long, since episodes grow shorter and less alike as a search learns.
-        theirs = on_every_core(python, code, env, arguments.seconds)
-        ours = troupe_rate(env, backend, arguments.seconds)
+    for backend in arguments.backends:
+        name, python, code = rivals[backend]
+        theirs, ours = on_every_core(python, code, env), troupe_rate(env, backend)
         print(
             f"{env}, {backend}: {ours:,.0f}; {name}: {theirs:,.0f}; {ours / theirs:.2f}x",
             flush=True,

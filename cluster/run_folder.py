@@ -35,7 +35,7 @@ class RunFolder:
     @classmethod
     def named(cls, name: str) -> "RunFolder":
         """Make `runs/<name>-<time>`, with a number after it if that is taken."""
-        stem = re.sub(r"[^\w.-]+", "-", name) + time.strftime("-%Y%m%d-%H%M%S")
+        stem = re.sub(r"[^\w.-]+", "-", name).strip("-") + time.strftime("-%Y%m%d-%H%M%S")
         for attempt in itertools.count(1):
             folder = cls(Path("runs", stem if attempt == 1 else f"{stem}-{attempt}"))
             try:

@@ -15,7 +15,7 @@ from learner.batches import Batch
 from replay_server.client import ReplayClient
 
 # A call costs much the same for 32 items as for 512, so small batches are fetched together.
-_ITEMS_PER_FETCH, _FETCHES_AHEAD = 512, 2
+_ITEMS_PER_FETCH, _FETCHES_AHEAD = 512, 3
 Fetch = list[tuple[NDArray, Batch]]
 
 

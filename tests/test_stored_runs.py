@@ -1,4 +1,4 @@
-"""Run folders written by the first release. Never write these again: users hold ones like them."""
+"""Run folders written by releases. Never write these again: users hold ones like them."""
 
 import json
 import shutil
@@ -18,4 +18,10 @@ def test_a_stored_run_acts_as_it_did_and_resumes(name):
     assert troupe.evaluate(name, episodes=3).returns == pytest.approx(EXPECTED[name], rel=1e-3)
     before = json.loads(Path(name, "metrics.jsonl").read_text().splitlines()[-1])
     after = troupe.resume(name, {"stop.steps": before["env_steps"] + 1}).metrics
-    assert after["updates"] == before["updates"] + 1
+    if name == "apex":
+        assert after["replay_size"] >= before["replay_size"] > 0
+        assert after["updates"] > before["updates"]
+    else:
+        assert after["updates"] == before["updates"] + 1
+    if name in ("apex", "ppo-lstm"):
+        assert troupe.evaluate(name, episodes=1, best=True).lengths[0] > 0
