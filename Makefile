@@ -33,5 +33,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/extras.stamp: .venv/core.stamp
-	$(PIP) --editable '.[box2d,envpool,export,mujoco,video,dev]'
+	$(PIP) --editable '.[aws,box2d,cluster,envpool,export,mujoco,s3,video,dev]'
 	@touch $@

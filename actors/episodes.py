@@ -11,6 +11,7 @@ from actors.arenas import Arena, Indices
 from actors.env_checks import require_finite
 from actors.policy import Policy
 from actors.seeds import env_seeds
+from actors.timing import actor_watch
 from actors.unrolls import final_infos
 
 _STEPS_PER_RANDOM_OBSERVATION = 16
@@ -58,10 +59,15 @@ def play(
     copies, episodes = np.arange(started), np.arange(started)
     scores, lengths = np.zeros(started), np.zeros(started, np.int64)
     player.seat(copies, first + episodes)
+    actor_watch.lap("learning")
     observations = arena.start(copies, seeds[episodes])
+    actor_watch.lap("env")
     while len(copies):
         require_finite(floats(observations), "observation", lengths)
-        observations, rewards, ended = arena.step(copies, player.act(copies, observations))
+        actions = player.act(copies, observations)
+        actor_watch.lap("inference")
+        observations, rewards, ended = arena.step(copies, actions)
+        actor_watch.lap("env")
         scores += rewards
         lengths += 1
         require_finite(scores, "reward", lengths)
@@ -79,7 +85,9 @@ def play(
             started += len(refilled)
             scores[refilled] = lengths[refilled] = 0
             player.seat(copies[refilled], first + episodes[refilled])
+            actor_watch.lap("learning")
             observations[refilled] = arena.start(copies[refilled], seeds[episodes[refilled]])
+            actor_watch.lap("env")
         if len(idle):
             busy = np.ones(len(copies), bool)
             busy[idle] = False

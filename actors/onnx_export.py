@@ -50,7 +50,7 @@ class _Deployed(nn.Module):
         for part in codec.parts:
             leaf = part.description
             count = len(leaf.get("sizes", ()))
-            shape: list[int] = leaf.get("shape", leaf.get("axes", [count] if count > 1 else []))
+            shape: Any = leaf.get("shape", leaf.get("axes", [count] if count > 1 else []))
             example = np.zeros((2, *shape), leaf.get("dtype", "int64"))
             self.examples[".".join(map(str, ["obs", *part.path]))] = torch.from_numpy(example)
         if policy.spec.masked and not codec.holds_mask:

@@ -16,6 +16,7 @@ from actors.envs import EnvSource
 from actors.moments import Moments
 from actors.policy import Arrays, Policy
 from actors.seeds import env_seeds
+from actors.timing import actor_watch
 
 _IMAGE_ROWS_PER_SAMPLE = 8
 
@@ -102,9 +103,12 @@ class Unroller:
         observations[0], memory, first_state = self._observations, self.memory, None
         if memory:
             memory.state = first_state = memory.state.detach()
+        actor_watch.lap("learning")
         for t in range(length):
             actions.append(choose(torch.from_numpy(observations[t])))
+            actor_watch.lap("inference")
             step = self._env.step(policy.actions.decode(actions[t]))
+            actor_watch.lap("env")
             observations[t + 1], reward, terminated[t], truncated[t] = step
             valid[t] = self._playing
             if memory:

@@ -1,8 +1,14 @@
 """Envs as users write them, for the benchmarks."""
 
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.classic_control import CartPoleEnv
 
 
 class Busy(gym.Env):
@@ -10,8 +16,8 @@ class Busy(gym.Env):
 
     action_space = spaces.Discrete(4)
 
-    def __init__(self, space: str, rounds: int) -> None:
-        self.rounds, self.is_dict = rounds, space == "dict"
+    def __init__(self, space: str, rounds: int, length: int = 200) -> None:
+        self.rounds, self.length, self.is_dict = rounds, length, space == "dict"
         parts = {"body": spaces.Box(0, 1, (12,)), "goal": spaces.Box(0, 1, (4,))}
         whole = spaces.Dict(parts | {"mode": spaces.Discrete(3)})
         self.observation_space = whole if self.is_dict else spaces.Box(0, 1, (16,))
@@ -28,7 +34,7 @@ class Busy(gym.Env):
     def step(self, action):
         sum(range(self.rounds))
         self.t += 1
-        return self.observe(), float(action == 1), self.t == 200, False, {}
+        return self.observe(), float(action == 1), self.t == self.length, False, {}
 
 
 class Recall(gym.Env):
@@ -45,3 +51,50 @@ class Recall(gym.Env):
         self.t += 1
         is_over = self.t == 11
         return np.float32([0]), float(is_over and action == self.cue), is_over, False, {}
+
+
+class Sleepy(Busy):
+    """Of every eight copies one sleeps 20 ms, so that a step of eight takes that long."""
+
+    def __init__(self, index):
+        super().__init__("box", rounds=0, length=50)
+        self.sleep_s = 0.02 * (index % 8 == 0)
+
+    def step(self, action):
+        if self.sleep_s:
+            time.sleep(self.sleep_s)
+        return super().step(action)
+
+
+class Fickle(CartPoleEnv):
+    """A slow CartPole. The first copy to find the file `fault` in `folder` does what it says."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.fault, self.steps = Path(folder, "fault"), 0
+
+    def reset(self, **options):
+        self.steps = 0
+        return super().reset(**options)
+
+    def step(self, action):
+        observation, reward, terminated, _, info = super().step(action)
+        self.steps += 1
+        if self.steps % 8 == 0:
+            time.sleep(0.002)
+            match self.take_fault():
+                case "raise":
+                    raise ZeroDivisionError("the simulator fell over")
+                case "exit":
+                    os._exit(3)
+                case "block":
+                    time.sleep(3600)
+                case "memory":
+                    np.ones(1 << 60, np.uint8)
+                case "nan":
+                    reward = np.nan
+        return observation, reward, terminated, self.steps >= 500, info
+
+    def take_fault(self):
+        with suppress(FileNotFoundError):
+            return self.fault.rename(self.fault.with_name("taken")).read_text()

@@ -4,7 +4,7 @@ import argparse
 import itertools
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +20,8 @@ from cluster.resolution import resolve
 from learner.replay_feed import ReplayFeed
 from replay_server import chunks
 from replay_server.client import ReplayClient
-from replay_server.private_redis import private_redis
-from replay_server.process import shard_process
+from replay_server.keeper import Keeper
+from replay_server.private_redis import PrivateRedis
 from replay_server.shard import ShardConfig
 
 BATCH, STACK, N_STEP, COPIES, UNROLL, SECONDS = 512, 4, 3, 16, 32, 6
@@ -102,11 +102,13 @@ def fill(client, packets, count):
 def service(capacity):
     """A client, and functions that give the bytes in Redis and in the server's process."""
     with (
-        private_redis(16 << 30) as url,
-        shard_process(ShardConfig(capacity, redis_url=url), "127.0.0.1", "token") as ready,
-        ReplayClient(ready()[0], token="token") as client,
+        PrivateRedis(16 << 30) as store,
+        closing(
+            Keeper(ShardConfig(capacity, redis_url=store.url, key_space="a"), "127.0.0.1", "token")
+        ) as keeper,
+        ReplayClient(keeper.tend().shard, token="token") as client,
     ):
-        direct = redis.Redis.from_url(url)
+        direct = redis.Redis.from_url(store.url)
         server = next(p for p in psutil.Process().children() if "-m" in p.cmdline())
         yield client, lambda: direct.info("memory")["used_memory"], lambda: server.memory_info().rss
 

@@ -7,12 +7,12 @@ from actors.errors import InputError
 from actors.policy import Policy
 from cluster.tally import Tally
 from learner import checkpoints
-from learner.checkpoints import Checkpoint, State
+from learner.checkpoints import Checkpoint
 
 
 class Best:
     def __init__(self, path: Path, policy: Policy, tally: Tally) -> None:
-        self._path, self._policy, self._tally = path, policy, tally
+        self._policy, self._tally = policy, tally
         self._score: float | None = None
         self._unsaved: Checkpoint | None = None
         with suppress(InputError):  # There is none yet, or it is damaged.
@@ -24,13 +24,11 @@ class Best:
         if score is not None and (self._score is None or score >= self._score):
             self._hold(score)
 
-    def save(self, config: State) -> None:
+    def take_unsaved(self) -> Checkpoint | None:
         if self._score is None:
             self._hold(None)  # Until there is a score, the newest is the best guess.
-        if self._unsaved:
-            self._unsaved.run["config"] = config
-            checkpoints.write(self._path, self._unsaved)
-            self._unsaved = None
+        unsaved, self._unsaved = self._unsaved, None
+        return unsaved
 
     def _hold(self, score: float | None) -> None:
         self._score, run = score, {"score": score, "env_steps": self._tally.env_steps}

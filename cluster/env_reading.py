@@ -1,12 +1,15 @@
 """Learning an env's spaces: here if possible, and otherwise on a worker of the cluster."""
 
 import logging
+import math
+from dataclasses import replace
 
-from actors.env_lookup import Factory
+from actors.env_lookup import Factory, locate
 from actors.env_probe import EnvFacts, probe_env
 from actors.envs import find_env
 from actors.errors import InputError, RunError
 from actors.settings import EnvSettings
+from cluster.pool import Failure
 from cluster.ray_start import joined_ray
 from cluster.schema import Experiment
 
@@ -14,7 +17,7 @@ log = logging.getLogger("troupe")
 
 
 def read_env(given: Experiment, settings: EnvSettings, factory: Factory | None) -> EnvFacts:
-    if given.cluster.address in ("local", "serial"):
+    if not given.cluster.is_joined:
         return probe_env(find_env(settings, factory))
     # An env that asks for special resources may not even fail cleanly without them.
     if not (given.actors.gpus or given.actors.resources):
@@ -24,6 +27,28 @@ def read_env(given: Experiment, settings: EnvSettings, factory: Factory | None) 
             cause = str(error).splitlines()[-1]
             log.warning("The env cannot be built here, so a worker is asked. (%s)", cause)
     with joined_ray(given.cluster.address):
-        from cluster.ray_pool import probe_on_worker
+        facts = _probe_on_worker(given, settings, factory)
+    if factory:
+        return replace(facts, source=replace(facts.source, registration=locate(settings, factory)))
+    return facts
 
-        return probe_on_worker(settings, factory, given.actors)
+
+def _probe_on_worker(given: Experiment, env: EnvSettings, factory: Factory | None) -> EnvFacts:
+    import ray
+
+    from cluster.placement import await_place
+    from cluster.ray_pool import START_TIMEOUT_S, answer_to, worker_class
+    from cluster.ray_worker import Parcel
+
+    worker = worker_class(given).remote("", math.inf, "")
+    try:
+        await_place(worker, given.actors.bundle, "The actor that is to read the env's spaces")
+        call = worker.probe.remote(Parcel.of((env, factory), env, is_private=False))
+        is_done = ray.wait([call], timeout=START_TIMEOUT_S)[0]
+        answer = answer_to(call) if is_done else Failure(f"It took over {START_TIMEOUT_S:g} s.")
+    finally:
+        ray.kill(worker)
+    if isinstance(answer, Failure):
+        kind = InputError if answer.is_input_error else RunError
+        raise kind(f"A worker could not build the env. {answer.cause}")
+    return answer

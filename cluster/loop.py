@@ -1,12 +1,13 @@
 """The one training loop, for every algorithm and both pools."""
 
-import time
 from collections.abc import Callable
 
-from cluster.pool import Delivered, Lost, Pool, Ready
+from actors.timing import Stopwatch
+from cluster.pool import Delivered, Lost, Pool, Ready, Stalled
 from cluster.reporter import Reporter
-from cluster.roster import Roster
-from cluster.schema import Experiment, StopSettings
+from cluster.saving import Saver
+from cluster.schema import StopSettings
+from cluster.staffing import Staffing
 from cluster.tally import Tally
 from learner.protocol import Learner
 
@@ -25,47 +26,56 @@ def limit_reached(stop: StopSettings, tally: Tally) -> str | None:
 
 
 def run_loop(
-    experiment: Experiment,
     learner: Learner,
     pool: Pool,
+    staffing: Staffing,
     tally: Tally,
     reporter: Reporter,
+    saver: Saver,
     *,
+    stop: StopSettings,
     should_stop: Callable[[], bool],
-    on_score: Callable[[], None],
-    save: Callable[[], None],
 ) -> None:
-    roster = Roster(pool, int(experiment.actors.count))
-    saved_at, figures = time.monotonic(), None
+    roster, watch, figures = staffing.roster, Stopwatch(), None
     while not should_stop():
+        for slot in staffing.adjust():
+            learner.forget(slot)
         for slot, order in learner.orders(roster.alive):
             pool.send(slot, order)
+            roster.ordered(slot)
 
         episodes = tally.episodes
         # After an update the next batch may be complete already, so do not wait for more.
-        for event in pool.poll(_POLL_S if figures is None else 0.0):
+        for event in pool.poll(_POLL_S if figures is None else 0.0, watch):
             match event:
-                case Ready(slot):
-                    roster.ready(slot)
+                case Ready(slot, node):
+                    roster.ready(slot, node)
                 case Delivered(slot, packet):
                     roster.delivered(slot)
                     tally.env_steps += packet.steps
+                    tally.add_time("actor", packet.seconds)
                     if learner.receive(slot, packet):
                         tally.add_episodes(packet)
                         reporter.log_episodes(slot, packet.episodes)
+                    else:
+                        tally.dropped_packets += 1
+                case Stalled(slot, silent_s):
+                    learner.forget(slot)
+                    roster.stalled(slot, silent_s)
                 case Lost(slot, failure) if not should_stop():  # A signal may have hit actors too.
                     learner.forget(slot)
                     roster.replace(slot, failure)
-                    tally.actor_restarts += 1
-        tally.actors = len(roster.alive)
+        staffing.count()
         if tally.episodes > episodes:
-            on_score()
-        if limit_reached(experiment.stop, tally) == "stop.return":
+            saver.best.consider()
+        if limit_reached(stop, tally) == "stop.return":
             return  # Keep the weights that earned the score.
+        watch.lap("messages")
 
         if (figures := learner.update()) is not None:
             tally.figures = figures
             tally.updates, tally.trained_steps = learner.version, learner.trained_steps
-        if time.monotonic() - saved_at >= experiment.checkpoint.every_s:
-            save()
-            saved_at = time.monotonic()
+        watch.lap("waiting" if figures is None else "learning")
+        saver.save_if_due()
+        watch.lap("checkpoint")
+        tally.add_time("learner", watch.take())

@@ -7,11 +7,16 @@ import torch
 
 from actors.errors import InputError
 from actors.process import cpu_count
+from cluster.controls import MAX_ACTORS
+from cluster.ray_start import joined_ray
 from cluster.schema import ActorSettings, Experiment, LearnerSettings
 from learner.protocol import AlgorithmSettings, Plan
 from replay_server.stores import free_memory
 
 _MIN_COPIES_PER_ACTOR = 4
+# Where many actors may feed the learner at once, it must not drown in small packets.
+_MIN_COPIES_ON_A_CLUSTER = 16
+_ACTORS_ON_A_TYPICAL_WORKER = 16
 
 
 def gpu_count() -> int:
@@ -40,6 +45,21 @@ def choose_device(name: str, algorithm: AlgorithmSettings) -> str:
     return name
 
 
+def useful_actors(plan: Plan, envs: int) -> int:
+    """More would idle, since the learner takes turns with them and its batch is fixed."""
+    if not (plan.shared_out and plan.learner == "takes_turns"):
+        return MAX_ACTORS
+    each = min(envs, _MIN_COPIES_PER_ACTOR) if plan.may_rest_copies else envs
+    return math.ceil(plan.copies / each)
+
+
+def _expected_on_cluster(given: Experiment) -> int:
+    with joined_ray(given.cluster.address):
+        from cluster.placement import capacity
+
+        return given.actors.max or capacity(given.actors.bundle) or _ACTORS_ON_A_TYPICAL_WORKER
+
+
 def share_cores(
     given: Experiment, plan: Plan, device: str, heavy: bool
 ) -> tuple[ActorSettings, LearnerSettings]:
@@ -54,9 +74,14 @@ def share_cores(
         # On two cores, a second actor fills the time that the learner leaves.
         spare = cores if plan.learner == "takes_turns" else max(min(cores, 2), cores - threads)
         count = 1 if serial else max(1, int(min(spare / given.actors.cpus, fitting)))
-        if plan.shared_out and plan.learner == "takes_turns":
-            each = _MIN_COPIES_PER_ACTOR if envs == "auto" else envs
-            count = min(count, math.ceil(plan.copies / each))
+        if given.cluster.is_joined:
+            count = _expected_on_cluster(given)
+        useful = useful_actors(plan, _MIN_COPIES_PER_ACTOR if envs == "auto" else envs)
+        count = min(count, useful, given.actors.max or count)
+    elif count > (given.actors.max or count):
+        raise InputError(
+            f"actors.count ({count}) exceeds actors.max ({given.actors.max}). Change either."
+        )
     if count > fitting + 1e-6:
         raise InputError(
             f"{count} actors with actors.gpus {given.actors.gpus:g} and actors.memory_gb "
@@ -66,7 +91,9 @@ def share_cores(
     if envs == "auto":
         envs = plan.copies
         if plan.shared_out:
-            envs = max(math.ceil(envs / count), min(envs, _MIN_COPIES_PER_ACTOR))
+            is_crowd = given.cluster.is_joined and plan.learner == "overlaps"
+            least = _MIN_COPIES_ON_A_CLUSTER if is_crowd else _MIN_COPIES_PER_ACTOR
+            envs = max(math.ceil(envs / count), min(envs, least))
         envs = min(envs, plan.most_per_actor)
     actors = given.actors.model_copy(update={"count": count, "envs": envs})
     return actors, LearnerSettings(device=device, threads=threads)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from actors.errors import InputError
 from actors.policy import Arrays
 from actors.seeds import stream
+from actors.timing import Stopwatch, actor_watch
 from learner.protocol import Actor, ActorContext, Order, Packet, Params, Setup
 
 
@@ -26,22 +27,37 @@ class Job:
     def build(self, slot: int, life: int, on_step: Callable[[], None]) -> Actor:
         rng = stream(self.setup.seed, self.resumes, slot, life)
         setup = replace(self.setup, source=self.setup.source.starting_at(slot * self.setup.copies))
-        return self.make_actor(setup, ActorContext(rng, self.threads, on_step))
+        actor = self.make_actor(setup, ActorContext(rng, self.threads, on_step))
+        actor_watch.lap("starting")
+        actor_watch.take()
+        return actor
 
 
 def serve(actor: Actor, params: Params | None, task: Any) -> Packet:
+    actor_watch.lap("waiting")
     if params is not None:
         actor.set_params(params)
-    return actor.collect(task)
+    packet = actor.collect(task)
+    actor_watch.lap("learning")
+    packet.seconds = actor_watch.take()
+    return packet
 
 
 class Ready(NamedTuple):
     slot: int
+    node: str = ""
 
 
 class Delivered(NamedTuple):
     slot: int
     packet: Packet
+
+
+class Stalled(NamedTuple):
+    """Silent, though not for long enough to be lost. Its orders are void; `Ready` may follow."""
+
+    slot: int
+    silent_s: float
 
 
 class Abandoned(BaseException):
@@ -53,6 +69,8 @@ class Failure(NamedTuple):
 
     cause: str  # Ends with a one-line summary; a traceback may come before it
     is_input_error: bool = False
+    node: str = ""
+    lost_node: bool = False  # Then the actor is not to blame
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
@@ -66,19 +84,28 @@ class Lost(NamedTuple):
     failure: Failure
 
 
-Event = Ready | Delivered | Lost
+Event = Ready | Delivered | Stalled | Lost
 
 
 class Pool(Protocol):
     setup: Setup[Any]  # The job's, with `shared` pointing at this machine's one copy
 
     def start(self, slot: int, life: int) -> None:
-        """Begin building an actor in an empty slot. `Ready` or `Lost` follows."""
+        """Build an actor in an empty slot, once it has a place. `Ready` or `Lost` follows."""
+
+    def retire(self, slot: int) -> None:
+        """Empty the slot. No event follows."""
 
     def send(self, slot: int, order: Order) -> None:
         """Queue an order with a ready actor. `Delivered` or `Lost` follows."""
 
-    def poll(self, timeout_s: float) -> list[Event]:
-        """What has happened. After `Lost` the slot is empty, and its orders are void."""
+    def poll(self, timeout_s: float, watch: Stopwatch) -> list[Event]:
+        """What has happened. After `Lost` the slot is empty, and its orders are void.
+
+        It laps the time in which the learner was `waiting` for actors.
+        """
+
+    def unplaced(self) -> list[int]:
+        """The slots whose actors have yet to find a node."""
 
     def close(self) -> None: ...

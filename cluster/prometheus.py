@@ -1,52 +1,50 @@
-"""The run's figures as a Prometheus endpoint."""
+"""The run's figures as a Prometheus endpoint. No series belongs to one actor, so they stay few."""
 
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
-from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
 
 from actors.errors import InputError
+from cluster.replay import REPLAY_COUNTERS
 from cluster.schema import MetricsSettings
-from cluster.tally import COUNTERS, INFO_PREFIX, Tally
+from cluster.tally import COUNTERS, INFO_PREFIX, TIME_PREFIX, Tally
+from replay_server.exporter import export
 
 _RENAMED = {"actors": "actors_alive", "seconds": "run_seconds"}
+_COUNTERS = {*COUNTERS, *REPLAY_COUNTERS, "replay_unsent"}
 
 
-class _TallyCollector(Collector):
-    def __init__(self, tally: Tally) -> None:
-        self._tally = tally
-
-    def collect(self) -> Iterator[Metric]:
-        # The user's keys are any text, so they go in a label and not in a name.
-        infos = GaugeMetricFamily("troupe_episode_info", "Means of env.info_keys", labels=["key"])
-        for name, value in self._tally.snapshot().items():
-            if name.startswith(INFO_PREFIX):
-                infos.add_metric([name.removeprefix(INFO_PREFIX)], value)
-            elif value is not None:
-                family = CounterMetricFamily if name in COUNTERS else GaugeMetricFamily
-                yield family(
-                    f"troupe_{_RENAMED.get(name, name)}", f"{name} in metrics.jsonl", value
-                )
-        yield infos
+def _families(tally: Tally) -> Iterator[Metric]:
+    # The user's keys are any text, so they go in a label and not in a name.
+    infos = GaugeMetricFamily("troupe_episode_info", "Means of env.info_keys", labels=["key"])
+    times = CounterMetricFamily(
+        "troupe_time_seconds", "Where each role's time goes", labels=["role", "activity"]
+    )
+    for key, value in tally.snapshot().items():
+        if key.startswith(INFO_PREFIX):
+            infos.add_metric([key.removeprefix(INFO_PREFIX)], value)
+        elif key.startswith(TIME_PREFIX):
+            times.add_metric(key.removeprefix(TIME_PREFIX).split("_"), value)
+        elif value is not None:
+            family = CounterMetricFamily if key in _COUNTERS else GaugeMetricFamily
+            name = re.sub(r"\W", "_", _RENAMED.get(key, key), flags=re.ASCII)
+            yield family(f"troupe_{name}", f"{key} in metrics.jsonl", value)
+    yield from (infos, times)
 
 
 @contextmanager
 def serve_metrics(settings: MetricsSettings, tally: Tally) -> Iterator[str]:
     """Serve until the block ends, and give the URL."""
-    registry = CollectorRegistry()
-    registry.register(_TallyCollector(tally))
-    try:
-        server, _ = start_http_server(settings.port or 0, settings.host, registry)
-    except OSError as error:
-        raise InputError(
-            f"metrics: cannot listen on {settings.host}:{settings.port or 0} ({error.strerror}). "
-            "Change metrics.host or metrics.port; a port of null takes a free one."
-        ) from error
-    host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    try:
-        yield f"http://{host}:{server.server_port}/metrics"
-    finally:
-        server.shutdown()
-        server.server_close()
+    host, port = settings.host, settings.port or 0
+    with ExitStack() as stack:
+        try:
+            url = stack.enter_context(export(partial(_families, tally), host, port))
+        except OSError as error:
+            raise InputError(
+                f"metrics: cannot listen on {host}:{port} ({error.strerror}). "
+                "Change metrics.host or metrics.port; a port of null takes a free one."
+            ) from error
+        yield url

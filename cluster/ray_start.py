@@ -7,8 +7,8 @@ import site
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
 
 from actors.errors import InputError
@@ -16,6 +16,7 @@ from actors.errors import InputError
 # Ray keeps the first token that a process reads, so all of its private clusters share one.
 _TOKEN = secrets.token_hex(32)
 
+_ANSWER_TIMEOUT_S = 8.0
 _ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 _PRIVATE = {
     # Otherwise Ray swaps the loopback address for the machine's network address, on Linux too.
@@ -29,7 +30,7 @@ _PRIVATE = {
 }
 
 
-def set_environment(variables: dict[str, str | None]) -> None:
+def set_environment(variables: Mapping[str, str | None]) -> None:
     for name, value in variables.items():
         if value is None:
             os.environ.pop(name, None)
@@ -38,7 +39,7 @@ def set_environment(variables: dict[str, str | None]) -> None:
 
 
 @contextmanager
-def _environment(variables: dict[str, str | None]) -> Iterator[None]:
+def environment(variables: Mapping[str, str | None]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in variables}
     set_environment(variables)
     try:
@@ -77,7 +78,7 @@ def private_ray(
         # Ray asks cloud metadata addresses where it runs, unless it finds this file in its home.
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         token = {"RAY_AUTH_TOKEN_PATH": str(home / "token")}
-        stack.enter_context(_environment({**_ALWAYS, **_PRIVATE, **token}))
+        stack.enter_context(environment({**_ALWAYS, **_PRIVATE, **token}))
         import ray
         from ray._private import ray_constants
 
@@ -85,7 +86,7 @@ def private_ray(
         ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
         stack.callback(ray.shutdown)
         # Ray puts the working folder first on its workers' path, ahead of our packages.
-        with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(home):
+        with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(home):
             ray.init(
                 address="local",
                 num_cpus=cpus,
@@ -100,19 +101,50 @@ def private_ray(
         yield "127.0.0.1"
 
 
+def _answers(address: str) -> bool:
+    """Ray itself would go on trying for minutes."""
+    import grpc
+    from ray._private.services import canonicalize_bootstrap_address_or_die
+
+    with suppress(ConnectionError, grpc.FutureTimeoutError):
+        place = canonicalize_bootstrap_address_or_die(address) if address == "auto" else address
+        with grpc.insecure_channel(place, [("grpc.enable_http_proxy", 0)]) as channel:
+            grpc.channel_ready_future(channel).result(_ANSWER_TIMEOUT_S)
+            return True
+    return False
+
+
+def _join(address: str) -> None:
+    import ray
+
+    if not _answers(address):
+        raise InputError(
+            f"cluster.address: no Ray cluster answers at {address}. Start one, correct the "
+            "address, or set cluster.address=local."
+        )
+    try:
+        ray.init(address=address, logging_level=logging.ERROR)
+    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        text = " ".join(str(error).split())
+        if "Version mismatch" in text:
+            problem = f"{text} Install the same Ray and Python, to the last digit, on every node."
+        elif "token" in text.lower() or not text:  # Ray reports a refusal as a bare error.
+            problem = (
+                f"the cluster at {address} needs its token, and ours is wrong or missing. Copy "
+                "~/.ray/auth_token from its head, or set RAY_AUTH_TOKEN."
+            )
+        else:
+            problem = f"cannot join {address} ({text}). Run troupe on a node of that cluster."
+        raise InputError(f"cluster.address: {problem}") from error
+
+
 @contextmanager
 def joined_ray(address: str) -> Iterator[str]:
     """A connection to a cluster that is already running, and which is left running."""
-    with _environment({**_ALWAYS}), ExitStack() as stack:
+    with environment(_ALWAYS), ExitStack() as stack:
         import ray
 
         if not ray.is_initialized():
-            try:
-                ray.init(address=address, logging_level=logging.ERROR)
-            except ConnectionError as error:
-                raise InputError(
-                    f"cluster.address: no Ray cluster answers at {address}. Start one, correct "
-                    "the address, or set cluster.address=local."
-                ) from error
             stack.callback(ray.shutdown)
+            _join(address)
         yield ray.util.get_node_ip_address()

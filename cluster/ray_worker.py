@@ -24,9 +24,10 @@ from actors.policy import Arrays
 from actors.process import compute_threads
 from actors.settings import EnvSettings
 from cluster import shipping
+from cluster.crates import Crate
 from cluster.pool import Abandoned, Failure, Job, serve
 from cluster.ray_start import set_environment
-from learner.protocol import Packet, Params
+from learner.protocol import Params
 
 _CANCEL_CHECK_S = 0.2
 
@@ -83,11 +84,15 @@ class Parcel:
 
 
 class RayWorker:
-    def __init__(self, pulse_key: str, pulse_s: float) -> None:
+    def __init__(self, pulse_key: str, pulse_s: float, learner_node: str) -> None:
         self._pulse_key, self._pulse_s = pulse_key, pulse_s
+        self._is_remote = self.node() != learner_node
         self._last_pulse = self._last_check = time.monotonic()
         self._resources = ExitStack()
         atexit.register(self.close)  # For a SIGTERM between orders
+
+    def node(self) -> str:
+        return ray.get_runtime_context().get_node_id()
 
     def start(self, parcel: Parcel, shared: Arrays, slot: int, life: int) -> Failure | None:
         def build() -> None:
@@ -108,13 +113,17 @@ class RayWorker:
 
         return self._guard(read)
 
-    def collect(self, params: Params | None, task: Any) -> Packet | Failure:
+    def collect(self, params: Params | None, task: Any) -> Crate | Failure:
         self._last_pulse = self._last_check = time.monotonic()
-        return self._guard(lambda: serve(self._actor, params, task))
+        return self._guard(lambda: Crate.of(serve(self._actor, params, task), self._is_remote))
 
     def close(self) -> None:
         with suppress(Exception):  # An env that has failed may well fail to close.
             self._resources.close()
+
+    def leave(self) -> None:
+        self.close()
+        ray.actor.exit_actor()
 
     def _guard(self, work: Callable[[], Any]) -> Any:
         try:

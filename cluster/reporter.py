@@ -3,15 +3,21 @@
 import json
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from tensorboardX import SummaryWriter
+import torch
 
 from actors.unrolls import Episode
+from cluster.board import Board
+from cluster.line_log import LineLog
 from cluster.run_folder import RunFolder
+from cluster.schema import MetricsSettings
 from cluster.tally import Snapshot, Tally
 
 _INTERVAL_S = 1.0
+# TensorBoard gets a point each time the run has grown by this share, so a week takes 7,000.
+_BOARD_SPACING = 1e-3
 log = logging.getLogger("troupe")
 
 
@@ -21,17 +27,22 @@ class Reporter:
     def __init__(
         self,
         folder: RunFolder,
+        settings: MetricsSettings,
         tally: Tally,
         show: Callable[[Snapshot], None],
-        sizes: dict[str, int] | None,
+        saved_s: float | None,
     ) -> None:
-        """`sizes` is what `mark` gave for the checkpoint being resumed; later lines are cut."""
-        self._tally, self._show, self._warned = tally, show, False
-        self._logs = {"metrics": folder.metrics.open("ab"), "episodes": folder.episodes.open("ab")}
-        for name, size in (sizes or {}).items():
-            self._logs[name].truncate(min(size, self._logs[name].tell()))
-        purge_step = tally.env_steps + 1 if sizes else None
-        self._board = SummaryWriter(str(folder.path), purge_step=purge_step, flush_secs=10)
+        """`saved_s` is the time of the checkpoint being resumed; later lines are cut."""
+        self._tally, self._show, self._warned, self._board_due_s = tally, show, False, 0.0
+        most = settings.max_log_mb and settings.max_log_mb * 1e6
+        self._metrics, self._episodes = self._logs = (
+            LineLog(folder.metrics, most),
+            LineLog(folder.episodes, most),
+        )
+        if saved_s is not None:
+            self._metrics.cut_back(round(saved_s, 3))
+            self._episodes.cut_back(tally.env_steps)
+        self._board = Board(folder.path, None if saved_s is None else tally.env_steps)
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._tick, name="troupe-reporter", daemon=True)
         self._thread.start()
@@ -43,35 +54,44 @@ class Reporter:
             + (f', "info": {json.dumps(info)}}}\n' if info else "}\n")
             for score, length, info in episodes
         )
-        self._logs["episodes"].write("".join(lines).encode())
+        if episodes:
+            with self._tolerating():
+                self._episodes.write("".join(lines))
 
-    def mark(self) -> dict[str, int]:
-        """Report now, and return the size of each log."""
-        with self._lock:
+    def report(self, is_tick: bool = False) -> None:
+        with self._lock, self._tolerating():
+            if torch.cuda.is_initialized():
+                gpus = range(torch.cuda.device_count())
+                self._tally.gpu_memory_bytes = sum(map(torch.cuda.memory_reserved, gpus))
             snapshot = self._tally.snapshot()
-            self._logs["metrics"].write(json.dumps(snapshot).encode() + b"\n")
-            for name, value in snapshot.items():
-                if value is not None:
-                    self._board.add_scalar(name, value, snapshot["env_steps"])
             self._show(snapshot)
-            for file in self._logs.values():
-                file.flush()
-            return {name: file.seek(0, 2) for name, file in self._logs.items()}
+            self._metrics.write(json.dumps(snapshot) + "\n")
+            for each in self._logs:
+                each.flush()
+            if not is_tick or snapshot["seconds"] >= self._board_due_s:
+                self._board_due_s = snapshot["seconds"] * (1 + _BOARD_SPACING)
+                self._board.write(snapshot)
 
     def close(self) -> None:
         self._closing.set()
         self._thread.join()
-        for finish in (self.mark, self._board.close, *(file.close for file in self._logs.values())):
-            self._try(finish)
+        self.report()
+        for each in (*self._logs, self._board):
+            with self._tolerating():
+                each.close()
 
     def _tick(self) -> None:
         while not self._closing.wait(_INTERVAL_S):
-            self._try(self.mark)
+            self.report(is_tick=True)
+            for each in self._logs:
+                with self._tolerating():
+                    each.thin()
 
-    def _try(self, write: Callable[[], object]) -> None:
+    @contextmanager
+    def _tolerating(self) -> Iterator[None]:
         """A log that cannot be written must not hide what the run itself has to say."""
         try:
-            write()
+            yield
         except OSError as error:
             if not self._warned:
                 log.warning("The run's logs could not be written: %s.", error.strerror)

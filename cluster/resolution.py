@@ -1,6 +1,5 @@
 """Filling in every `auto` from the env and the machine, before anything starts."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +11,12 @@ from actors.policy import Policy, PolicySpec
 from actors.settings import EnvSettings, NetworkSettings
 from actors.spaces import Description
 from cluster.env_reading import read_env
-from cluster.machine import choose_device, share_cores
+from cluster.machine import choose_device, share_cores, useful_actors
 from cluster.schema import Experiment, ReplaySettings
 from cluster.validation import Tree, did_you_mean, validate
 from learner.protocol import AlgorithmSettings, ReplayNeeds, Setup
 from replay_server.client import MAX_SHARDS
-from replay_server.shard import choose_store
+from replay_server.housing import choose_store
 
 _AUTO_MAX_PIXELS = 128 * 128
 _MACHINE_KEYS = [
@@ -34,18 +33,12 @@ class Resolved:
     experiment: Experiment  # With no `auto` left that the env or the machine decides
     setup: Setup[Any]
     machine_keys: list[str]  # Those chosen for this machine, to be chosen again on another
-    scored_copies: int  # Env copies whose episodes make the score
+    most_actors: int  # If their count follows a cluster, the most that are of use; else 0
 
 
 def resolve(tree: Tree, factory: Factory | None = None) -> Resolved:
     given = validate(tree)
-    if not any(limit is not None for _, limit in given.stop):
-        raise InputError("The run would never end. Set stop.steps, stop.seconds or stop.return.")
-    if not re.fullmatch(r"local|serial|auto|[^/\s]+:\d+", given.cluster.address):
-        raise InputError(
-            f"cluster.address is {given.cluster.address!r}, but should be local, serial, auto or "
-            "host:port."
-        )
+    given.stop.require_limit()
     kind = type(given.algorithm)
     device = choose_device(given.learner.device, given.algorithm)
 
@@ -91,8 +84,9 @@ def resolve(tree: Tree, factory: Factory | None = None) -> Resolved:
         if getattr(getattr(given, key[0]), key[1], "") == "auto"
     ]
     setup = Setup(algorithm, source, spec, given.seed, int(actors.envs))
-    scored_copies = algorithm.scored_copies(int(actors.count) * setup.copies)
-    return Resolved(experiment, setup, machine_keys, scored_copies)
+    follows = given.cluster.is_joined and given.actors.count == "auto"
+    most_actors = useful_actors(plan, setup.copies) if follows else 0
+    return Resolved(experiment, setup, machine_keys, most_actors)
 
 
 def _replay(

@@ -1,11 +1,15 @@
-"""Which actors are alive, and whether a lost one is worth replacing."""
+"""Which actors there should be, which are alive, and whether a lost one is worth replacing."""
 
+import itertools
 import logging
 import time
+from collections import Counter
 from dataclasses import dataclass
+from typing import Protocol
 
 from actors.errors import InputError, RunError
 from cluster.pool import Failure, Pool
+from cluster.tally import Tally
 
 # An actor that gets this far was healthy, and its loss starts the count of failures afresh.
 _HEALTHY_PACKETS, _HEALTHY_S = 20, 60.0
@@ -13,43 +17,112 @@ _FAILURES_IN_A_ROW = 3
 log = logging.getLogger("troupe")
 
 
+class Nodes(Protocol):
+    def name(self, node: str) -> str: ...
+
+    def avoid(self, node: str) -> None: ...
+
+
 @dataclass
 class _Slot:
-    life: int = 0
     failures: int = 0
     packets: int = 0
+    orders: int = 0  # Unanswered
     ready_at: float = 0.0
+    node: str = ""
 
 
 class Roster:
-    def __init__(self, pool: Pool, count: int) -> None:
+    def __init__(self, pool: Pool, tally: Tally, nodes: Nodes | None = None) -> None:
+        """`nodes` is for a cluster that may have several."""
         self.alive: list[int] = []
-        self._pool = pool
-        self._slots = [_Slot() for _ in range(count)]
-        for slot in range(count):
-            pool.start(slot, life=0)
+        self._pool, self._tally, self._nodes, self._is_deserted = pool, tally, nodes, False
+        self._slots: dict[int, _Slot] = {}
+        self._lives: Counter[int] = Counter()  # They outlast a slot, so that no seed comes twice.
 
-    def ready(self, slot: int) -> None:
+    @property
+    def wanted(self) -> int:
+        return len(self._slots)
+
+    def resize(self, count: int) -> list[int]:
+        """Start or retire actors, and return those retired. Those at work go last."""
+        free = (slot for slot in itertools.count() if slot not in self._slots)
+        while self.wanted < count:
+            self._start(next(free), failures=0)
+        if self.wanted == count:
+            return []
+        alive, unplaced = set(self.alive), set(self._pool.unplaced())
+        retired = sorted(self._slots, key=lambda s: (s in unplaced, s not in alive, s))[count:]
+        for slot in retired:
+            self._bench(slot)
+            self._pool.retire(slot)
+            del self._slots[slot]
+        return retired
+
+    def ready(self, slot: int, node: str) -> None:
+        if self._is_deserted:
+            log.info("An actor is ready, and training goes on.")
         self.alive.append(slot)
-        self._slots[slot].ready_at = time.monotonic()
+        self._is_deserted = False
+        self._slots[slot].ready_at, self._slots[slot].node = time.monotonic(), node
+
+    def ordered(self, slot: int) -> None:
+        self._slots[slot].orders += 1
 
     def delivered(self, slot: int) -> None:
+        self._slots[slot].orders -= 1
         self._slots[slot].packets += 1
+
+    def stalled(self, slot: int, silent_s: float) -> None:
+        who = self._name(slot, self._slots[slot].node)
+        log.warning("%s has been silent for %.0f s. The others go on without it.", who, silent_s)
+        self._bench(slot)
 
     def replace(self, slot: int, failure: Failure) -> None:
         """Start another actor with a fresh seed, or raise if this slot fails every time."""
+        old, cause = self._slots[slot], failure.cause.strip()
+        who = self._name(slot, failure.node)
+        self._bench(slot)
+        failures = 0 if failure.lost_node else 1 if self._was_healthy(old) else old.failures + 1
+        is_hopeless = failures >= _FAILURES_IN_A_ROW or (failure.is_input_error and not old.packets)
+        if is_hopeless and self._nodes and self._only_others_work(failure.node):
+            log.warning("%s fails where other nodes work, so that node is avoided:\n%s", who, cause)
+            self._nodes.avoid(failure.node)
+            failures = 0
+        elif is_hopeless and failures < _FAILURES_IN_A_ROW:
+            raise InputError(cause)
+        elif is_hopeless:
+            raise RunError(f"{who} failed {failures} times in a row. The last time:\n{cause}")
+        else:
+            shown = cause if failures <= 1 else cause.splitlines()[-1]
+            log.warning("%s failed, and is being replaced:\n%s", who, shown)
+        if old.ready_at and not self.alive and not self._is_deserted:
+            log.warning("No actor is left. The learner waits for one.")
+            self._is_deserted = True
+        self._tally.actor_restarts += 1
+        self._start(slot, failures)
+
+    def _start(self, slot: int, failures: int) -> None:
+        self._slots[slot] = _Slot(failures)
+        self._pool.start(slot, self._lives[slot])
+        self._lives[slot] += 1
+
+    def _bench(self, slot: int) -> None:
         if slot in self.alive:
             self.alive.remove(slot)
-        old, cause = self._slots[slot], failure.cause.strip()
-        if failure.is_input_error and not old.packets:
-            raise InputError(cause)
-        lasted = old.packets and time.monotonic() - old.ready_at > _HEALTHY_S
-        failures = 1 if lasted or old.packets >= _HEALTHY_PACKETS else old.failures + 1
-        if failures >= _FAILURES_IN_A_ROW:
-            raise RunError(
-                f"Actor {slot} failed {failures} times in a row. The last time:\n{cause}"
-            )
-        shown = cause if failures == 1 else cause.splitlines()[-1]
-        log.warning("Actor %d failed, and is being replaced:\n%s", slot, shown)
-        self._slots[slot] = _Slot(old.life + 1, failures)
-        self._pool.start(slot, old.life + 1)
+        self._tally.dropped_packets += self._slots[slot].orders
+        self._slots[slot].orders = 0
+
+    def _was_healthy(self, old: _Slot) -> bool:
+        lasted = time.monotonic() - old.ready_at > _HEALTHY_S
+        # An env that fails every time would not have let another actor get much further.
+        is_unlucky = any(self._slots[slot].packets > 2 * old.packets + 2 for slot in self.alive)
+        return old.packets >= _HEALTHY_PACKETS or (old.packets > 0 and (lasted or is_unlucky))
+
+    def _only_others_work(self, node: str) -> bool:
+        slots = (self._slots[slot] for slot in self.alive)
+        working = {each.node for each in slots if each.packets >= _HEALTHY_PACKETS}
+        return bool(node and working) and node not in working
+
+    def _name(self, slot: int, node: str) -> str:
+        return f"Actor {slot}" + (f" on {self._nodes.name(node)}" if self._nodes and node else "")

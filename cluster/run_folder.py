@@ -1,5 +1,6 @@
 """The folder that holds one run."""
 
+import fcntl
 import io
 import itertools
 import json
@@ -7,18 +8,24 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 from ruamel.yaml import YAML
 
-from actors.errors import InputError
-from learner import checkpoints
-from learner.checkpoints import Checkpoint
+from actors.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from learner.checkpoints import Checkpoint
 
 FORMAT_VERSION = 1
+_TAIL_BYTES = 1 << 17
+
+
+def dated(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", name).strip("-.") + time.strftime("-%Y%m%d-%H%M%S")
 
 
 class RunFolder:
@@ -31,11 +38,14 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.best = self.path / "best.safetensors"
         self.replay = self.path / "replay"
+        self.log = self.path / "log.txt"  # Of a submitted run
+        # There while the folder equals a copy elsewhere: in the mirror, or across a `troupe pull`.
+        self.copied = self.path / ".copied"
 
     @classmethod
     def named(cls, name: str) -> "RunFolder":
         """Make `runs/<name>-<time>`, with a number after it if that is taken."""
-        stem = re.sub(r"[^\w.-]+", "-", name).strip("-") + time.strftime("-%Y%m%d-%H%M%S")
+        stem = dated(name)
         for attempt in itertools.count(1):
             folder = cls(Path("runs", stem if attempt == 1 else f"{stem}-{attempt}"))
             try:
@@ -46,22 +56,28 @@ class RunFolder:
                     raise folder._unwritable(error) from error
         return folder
 
-    def require_unused(self) -> None:
+    def require_unused(self, only_checkpoints_count: bool = False) -> None:
         ours = (self.config, self.status, self.metrics, self.episodes, self.checkpoints, self.best)
-        if found := [path.name for path in ours if path.exists()]:
+        found = [path.name for path in ours if path.exists()]
+        if found and (self.has_checkpoint() or not only_checkpoints_count):
             raise InputError(
                 f"out: {self.path} already holds a run ({found[0]}). Choose another folder, or "
                 "go on with that run by troupe resume."
             )
 
+    def has_checkpoint(self) -> bool:
+        return any(self.checkpoints.glob("[0-9]*.safetensors"))
+
     def require_checkpoint(self) -> None:
-        if not checkpoints.has_checkpoint(self.checkpoints):
+        if not self.has_checkpoint():
             raise InputError(
                 f"{self.path} holds no run with a checkpoint. Give the folder that troupe train "
                 "printed."
             )
 
-    def load_checkpoint(self, best: bool = False) -> Checkpoint:
+    def load_checkpoint(self, best: bool = False) -> "Checkpoint":
+        from learner import checkpoints  # It needs torch, for which `troupe status` must not wait.
+
         self.require_checkpoint()
         return checkpoints.load(self.best) if best else checkpoints.load_newest(self.checkpoints)
 
@@ -70,7 +86,7 @@ class RunFolder:
         """Be the only command that writes here. The lock dies with its process."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            held = FileLock(self.path / ".lock").acquire(blocking=False)
+            held = FileLock(self.path / ".lock").acquire(timeout=0.3)  # `is_live` may hold it.
         except Timeout as error:
             raise InputError(
                 f"Another troupe command is running in {self.path}. Stop it first."
@@ -80,20 +96,53 @@ class RunFolder:
         with held:
             yield
 
+    def is_live(self) -> bool:
+        """Whether a command is running here. `status.json` outlasts one that is killed."""
+        try:
+            with (self.path / ".lock").open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def read_status(self) -> dict[str, Any]:
+        try:
+            status = json.loads(self.status.read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"{self.path} holds no run. Give the folder that troupe train printed, or for a "
+                "submitted run its name and --cluster."
+            ) from error
+        if status["state"] == "running" and not self.is_live():
+            return status | {"state": "killed", "metrics_url": None}
+        return status
+
+    def recent_metrics(self) -> list[dict[str, Any]]:
+        lines = []
+        with suppress(FileNotFoundError), self.metrics.open("rb") as file:
+            file.seek(max(0, self.metrics.stat().st_size - _TAIL_BYTES))
+            for line in file:
+                with suppress(ValueError):  # The first and the last may be partial.
+                    lines.append(json.loads(line))
+        return lines
+
     def write_config(self, settings: dict[str, Any]) -> None:
         text = io.StringIO()
         YAML().dump(settings, text)
-        _replace(self.config, text.getvalue())
+        write_whole(self.config, text.getvalue())
 
     def write_status(self, state: str, metrics_url: str | None) -> None:
         status = {"pid": os.getpid(), "state": state, "metrics_url": metrics_url}
-        _replace(self.status, json.dumps(status | {"format": FORMAT_VERSION}) + "\n")
+        write_whole(self.status, json.dumps(status | {"format": FORMAT_VERSION}) + "\n")
 
     def _unwritable(self, error: OSError) -> InputError:
         return InputError(f"out: cannot write to {self.path} ({error.strerror}). Choose another.")
 
 
-def _replace(path: Path, text: str) -> None:
+def write_whole(path: Path, text: str) -> None:
     partial = path.with_suffix(".tmp")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    except OSError as error:
+        raise RunError(f"Could not write {path}: {error.strerror}.") from error

@@ -1,9 +1,13 @@
 """The experiment's schema. Envs, networks and algorithms bring their own sections."""
 
+import os
+import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, field_serializer, field_validator, model_validator
 
+from actors.errors import InputError
 from actors.settings import (
     Auto,
     Count,
@@ -15,13 +19,18 @@ from actors.settings import (
     Settings,
     Whole,
 )
+from cluster.controls import MAX_ACTORS
 from learner.protocol import AlgorithmSettings
 from replay_server.client import MAX_SHARDS
 from replay_server.stores import check_url, without_password
 
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
+ActorCount = Annotated[Count, Field(le=MAX_ACTORS)]
+
 
 class ActorSettings(Settings):
-    count: Annotated[Count, Field(le=10_000)] | Auto = "auto"
+    count: ActorCount | Auto = "auto"
+    max: ActorCount | None = None
     envs: Annotated[Count, Field(le=65_536)] | Auto = "auto"
     timeout_s: Positive = 120.0
     cpus: Annotated[Positive, Field(ge=0.01, le=1024)] = 1.0
@@ -39,6 +48,12 @@ class ActorSettings(Settings):
             raise ValueError(f"For {min(taken)}, use actors.cpus, actors.gpus or actors.memory_gb.")
         return self
 
+    @property
+    def bundle(self) -> dict[str, float]:
+        """What one actor takes, in Ray's names."""
+        amounts = {"CPU": self.cpus, "GPU": self.gpus, "memory": self.memory_gb * 1e9}
+        return {name: amount for name, amount in (amounts | self.resources).items() if amount}
+
 
 class LearnerSettings(Settings):
     device: str = "auto"
@@ -53,6 +68,7 @@ class ReplaySettings(Settings):
     shards: Annotated[Count, Field(le=MAX_SHARDS)] | Auto = "auto"
     redis_url: str | list[str] | None = Field(None, repr=False)
     redis_password_env: str = "TROUPE_REDIS_PASSWORD"
+    resources: dict[Name, Annotated[Positive, Field(ge=1e-3)]] = Field(default_factory=dict)
 
     @property
     def urls(self) -> list[str]:
@@ -72,8 +88,50 @@ class ReplaySettings(Settings):
         return urls[0] if isinstance(given, str) else urls or None
 
 
+class RuntimeEnv(Settings):
+    pip: list[Name] | Name = Field(default_factory=list)  # Requirements, or a file of them
+    # Null takes the value that the command has, which so stays out of the run folder.
+    env_vars: dict[VariableName, str | int | float | None] = Field(default_factory=dict)
+    working_dir: Name | None = None
+
+    def variables(self) -> dict[str, str]:
+        unset = [k for k, v in self.env_vars.items() if v is None and k not in os.environ]
+        if unset:
+            raise InputError(
+                f"cluster.runtime_env.env_vars.{unset[0]} takes its value from the environment, "
+                "where it is not set. Export it, or give a value."
+            )
+        return {k: os.environ[k] if v is None else str(v) for k, v in self.env_vars.items()}
+
+    def requirements(self) -> list[str]:
+        if isinstance(self.pip, list):
+            return self.pip
+        try:
+            lines = Path(self.pip).expanduser().read_text("utf-8-sig").splitlines()
+        except (OSError, UnicodeError) as error:
+            raise InputError(
+                f"cluster.runtime_env.pip: cannot read {self.pip} ({error}). Give a list of "
+                "requirements, or a UTF-8 file of them."
+            ) from error
+        return [line for line in map(str.strip, lines) if line and not line.startswith("#")]
+
+
 class ClusterSettings(Settings):
     address: str = "local"
+    runtime_env: RuntimeEnv = RuntimeEnv()
+
+    @property
+    def is_joined(self) -> bool:
+        return self.address not in ("local", "serial")
+
+    @model_validator(mode="after")
+    def _is_an_address(self) -> Self:
+        if not re.fullmatch(r"local|serial|auto|[^/\s]+:\d+", self.address):
+            raise ValueError(
+                f"cluster.address is {self.address!r}, but should be local, serial, auto or "
+                "host:port."
+            )
+        return self
 
 
 class StopSettings(Settings):
@@ -81,15 +139,33 @@ class StopSettings(Settings):
     seconds: Positive | None = None
     score: float | None = Field(None, alias="return")
 
+    def require_limit(self) -> None:
+        if all(limit is None for _, limit in self):
+            raise InputError(
+                "The run would never end. Set stop.steps, stop.seconds or stop.return."
+            )
+
 
 class CheckpointSettings(Settings):
     every_s: Positive = 300.0
     keep: Count = 3
+    mirror: Name | None = None
+
+    @field_validator("mirror")
+    @classmethod
+    def _holds_no_password(cls, url: str | None) -> str | None:
+        if url and re.search(r"://[^/]*:[^/]*@", url):
+            raise ValueError(
+                "checkpoint.mirror holds a password, which would be saved with the run. Give it "
+                "by the environment, or in fsspec's own configuration."
+            )
+        return url
 
 
 class MetricsSettings(Settings):
     host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
     port: Annotated[Whole, Field(le=65_535)] | None = None
+    max_log_mb: Positive | None = 200.0
 
 
 class Experiment(Settings):

@@ -1,9 +1,11 @@
 """Actors that take turns in the learner's process: repeatable, and open to a debugger."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
+from actors.timing import Stopwatch
 from cluster.pool import Abandoned, Delivered, Event, Failure, Job, Lost, Ready, serve
 from learner.protocol import Actor, Order
 
@@ -21,10 +23,29 @@ class SerialPool:
     def send(self, slot: int, order: Order) -> None:
         self._work.append((slot, order))
 
-    def poll(self, timeout_s: float) -> list[Event]:
+    def retire(self, slot: int) -> None:
+        self._work = deque(item for item in self._work if item[0] != slot)
+        with suppress(Exception):  # An env that has failed may well fail to close.
+            self._actors.pop(slot).close()
+
+    def poll(self, timeout_s: float, watch: Stopwatch) -> list[Event]:
         # With no time to wait, the learner has a batch in hand, and goes first.
-        if not self._work or not timeout_s:
+        if not timeout_s:
             return []
+        if not self._work:
+            time.sleep(timeout_s)
+        events = self._take_turn() if self._work else []
+        watch.lap("waiting")
+        return events
+
+    def unplaced(self) -> list[int]:
+        return []
+
+    def close(self) -> None:
+        for slot in list(self._actors):
+            self.retire(slot)
+
+    def _take_turn(self) -> list[Event]:
         slot, work = self._work.popleft()
         try:
             if isinstance(work, Order):
@@ -34,17 +55,8 @@ class SerialPool:
         except Abandoned:
             return []
         except (Exception, SystemExit) as error:
-            self._work = deque(item for item in self._work if item[0] != slot)
-            self._close(slot)
+            self.retire(slot)
             return [Lost(slot, Failure.of(error))]
-
-    def close(self) -> None:
-        for slot in list(self._actors):
-            self._close(slot)
-
-    def _close(self, slot: int) -> None:
-        with suppress(Exception):  # An env that has failed may well fail to close.
-            self._actors.pop(slot).close()
 
     def _on_step(self) -> None:
         if self._should_stop():

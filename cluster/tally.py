@@ -9,8 +9,16 @@ from typing import Any
 from learner.protocol import Metrics, Packet
 
 MIN_SCORE_WINDOW = 20
-INFO_PREFIX = "info/"
-COUNTERS = ("env_steps", "trained_steps", "updates", "episodes", "actor_restarts")
+INFO_PREFIX, TIME_PREFIX = "info/", "time/"
+COUNTERS = (
+    *("env_steps", "trained_steps", "updates", "episodes", "actor_restarts", "dropped_packets"),
+    *("sent_bytes", "received_bytes"),
+)
+_GAUGES = ("return_mean", "actors", "actors_wanted", "actors_unplaced", "gpu_memory_bytes")
+_ACTIVITIES = {
+    "actor": ("env", "inference", "learning", "replay", "waiting"),
+    "learner": ("learning", "messages", "checkpoint", "waiting"),
+}
 
 Snapshot = dict[str, Any]
 
@@ -18,14 +26,16 @@ Snapshot = dict[str, Any]
 class Tally:
     """Written by the loop. `snapshot` may be called from any thread."""
 
-    def __init__(self, started: float, scored_copies: int) -> None:
-        self._started = started
+    def __init__(self, started: float) -> None:
+        self._started, self.saved_at = started, time.monotonic()
         self.env_steps = self.trained_steps = self.updates = self.episodes = 0
-        self.actors = self.actor_restarts = 0
+        self.actor_restarts = self.dropped_packets = self.sent_bytes = self.received_bytes = 0
+        self.actors = self.actors_wanted = self.actors_unplaced = self.gpu_memory_bytes = 0
         self.return_mean: float | None = None
-        self.figures: Metrics = {}
-        # A score for every copy, so that one burst of time limits cannot pass for success.
-        self._scores: deque[float] = deque(maxlen=max(MIN_SCORE_WINDOW, scored_copies))
+        self.figures: Metrics = {}  # The learner's
+        self.replay_figures: Metrics = {}
+        self._times = {role: dict.fromkeys(names, 0.0) for role, names in _ACTIVITIES.items()}
+        self._scores: deque[float] = deque(maxlen=MIN_SCORE_WINDOW)
         self._infos: dict[str, deque[float]] = {}
         self._info_means: Metrics = {}
 
@@ -41,6 +51,13 @@ class Tally:
     def has_reached(self, score: float) -> bool:
         return self.full_score is not None and self.full_score >= score
 
+    def cover(self, copies: int) -> None:
+        """Hold a score for every copy, so that one burst of time limits cannot pass for success."""
+        if (window := max(MIN_SCORE_WINDOW, copies)) != self._scores.maxlen:
+            scores, self._scores = list(self._scores), deque(maxlen=window)
+            self._infos = {key: deque(values, window) for key, values in self._infos.items()}
+            self._add_scores(scores)
+
     def add_episodes(self, packet: Packet) -> None:
         self.episodes += len(packet.episodes)
         self._add_scores([episode.score for episode in packet.episodes])
@@ -48,6 +65,11 @@ class Tally:
             for key, value in (item for info in infos for item in info.items()):
                 self._infos.setdefault(key, deque(maxlen=self._scores.maxlen)).append(value)
             self._info_means = {INFO_PREFIX + key: fmean(v) for key, v in self._infos.items()}
+
+    def add_time(self, role: str, seconds: dict[str, float]) -> None:
+        totals = self._times[role]
+        for activity, amount in seconds.items():
+            totals[activity] += amount
 
     def _add_scores(self, scores: list[float]) -> None:
         if scores:
@@ -57,22 +79,31 @@ class Tally:
     def snapshot(self) -> Snapshot:
         # Read in this order, so that trained steps never seem to be ahead of collected ones.
         counters = {name: getattr(self, name) for name in reversed(COUNTERS)}
-        finite = {name: value for name, value in self.figures.items() if math.isfinite(value)}
+        figures = self.figures | self.replay_figures
         return {
             "seconds": round(self.seconds, 3),
             **dict(reversed(counters.items())),
-            "return_mean": self.return_mean,
-            "actors": self.actors,
+            **{name: getattr(self, name) for name in _GAUGES},
+            "checkpoint_age_seconds": round(time.monotonic() - self.saved_at, 1),
             **self._info_means,
-            **finite,
+            **{name: value for name, value in figures.items() if math.isfinite(value)},
+            **{
+                f"{TIME_PREFIX}{role}_{activity}": round(seconds, 3)
+                for role, totals in self._times.items()
+                for activity, seconds in totals.items()
+            },
         }
 
     def state_dict(self) -> dict[str, Any]:
         counters = {name: getattr(self, name) for name in COUNTERS}
-        return counters | {"seconds": self.seconds, "scores": list(self._scores)}
+        times = {role: dict(totals) for role, totals in self._times.items()}
+        return counters | {"seconds": self.seconds, "scores": list(self._scores), "times": times}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in COUNTERS:
-            setattr(self, name, state[name])
+            setattr(self, name, state.get(name, 0))
         self._started -= state["seconds"]
+        self.cover(len(state["scores"]))
         self._add_scores(state["scores"])
+        for role, seconds in state.get("times", {}).items():
+            self.add_time(role, seconds)

@@ -6,6 +6,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -62,8 +63,11 @@ def _files(folder: Path) -> list[Path]:
     return sorted(folder.glob("[0-9]" * 8 + ".safetensors"), reverse=True)
 
 
-def has_checkpoint(folder: Path) -> bool:
-    return bool(_files(folder))
+def detached(state: Any) -> Any:
+    """A copy on the CPU, which further training leaves alone."""
+    if isinstance(state, dict):
+        return {key: detached(value) for key, value in state.items()}
+    return state.detach().to("cpu", copy=True) if isinstance(state, Tensor) else deepcopy(state)
 
 
 def write(path: Path, checkpoint: Checkpoint) -> None:

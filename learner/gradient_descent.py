@@ -223,6 +223,7 @@ class GradientLearner(Generic[SettingsT]):
             self.policy.normalizer.update(reduce(Moments.merge, seen))
         lags = [self.version - packet.version for packet in packets]
         figures |= {"lr": self.lr, "policy_lag": np.mean(lags), "policy_lag_max": max(lags)}
+        figures["queue_depth"] = self.inbox.depth
         self.version += 1
         self.trained_steps += sum(packet.steps for packet in packets)
         return as_metrics(figures)

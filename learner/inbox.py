@@ -21,6 +21,11 @@ class Inbox:
         # The versions ordered from each actor. The actor served longest ago comes first.
         self._ordered: defaultdict[int, deque[int]] = defaultdict(deque)
 
+    @property
+    def depth(self) -> int:
+        """Packets that wait for the learner."""
+        return len(self._ready)
+
     def assign(self, actors: Sequence[int], version: int) -> Iterator[int]:
         """The actors to send an order now, once for each order."""
         if self._max_lag is None:

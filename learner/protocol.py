@@ -29,6 +29,7 @@ class Plan(NamedTuple):
     shared_out: bool  # Whether the actors divide those between them, or each has as many
     learner: Literal["light", "takes_turns", "overlaps"]  # Its work, beside the actors'
     most_per_actor: int = 65_536
+    may_rest_copies: bool = False  # Whether an order may be for fewer copies than an actor has
 
 
 class ReplayNeeds(NamedTuple):
@@ -73,6 +74,7 @@ SettingsT = TypeVar("SettingsT", bound=AlgorithmSettings, covariant=True)
 
 class ReplayAccess(NamedTuple):
     connect: Callable[..., "ReplayClient"]  # Takes a `seed`
+    shards: Sequence[Any]  # Where they are. The learner's copy changes when one moves.
     min_size: int
     is_serial: bool  # Whether both halves and the replay share one thread
 
@@ -115,6 +117,7 @@ class Packet:
     steps: int  # Real transitions
     episodes: list[Episode]  # Those that count towards the run's score
     payload: Any
+    seconds: dict[str, float] = field(default_factory=dict)  # The actor's, as the pool notes them
 
 
 class Actor(Protocol):

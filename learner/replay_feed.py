@@ -4,7 +4,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -13,9 +14,11 @@ from numpy.typing import NDArray
 from actors.policy import Arrays
 from learner.batches import Batch
 from replay_server.client import ReplayClient
+from replay_server.errors import ReplayError
 
 # A call costs much the same for 32 items as for 512, so small batches are fetched together.
 _ITEMS_PER_FETCH, _FETCHES_AHEAD = 512, 3
+_PATIENCE_S = 0.5
 Fetch = list[tuple[NDArray, Batch]]
 
 
@@ -29,51 +32,66 @@ class ReplayFeed:
         prefetch: bool,
     ) -> None:
         """Without `prefetch` there are no threads, and so a run can be repeated."""
-        self.waited_s = 0.0
-        self.stats: dict[str, int] = {}  # The replay's, as of a recent fetch
-        self._client, self._batch_size, self._decode = client, batch_size, decode
-        self._device, self._stats_at = device, 0.0
+        self.waited_s = self.latency_s = 0.0
+        self.client, self._batch_size, self._decode = client, batch_size, decode
+        self._device = device
         self._threads = ThreadPoolExecutor(_FETCHES_AHEAD, "troupe-replay") if prefetch else None
         self._fetches: deque[Future[Fetch]] = deque()
         self._batches: Fetch = []
         self._priorities: deque[tuple[NDArray, NDArray]] = deque()
         self._sending = threading.Lock()
 
-    def take(self, beta: float) -> tuple[NDArray, Batch]:
-        """The ids of a batch, and its tensors, among them the importance `weights`."""
+    def take(self, beta: float) -> tuple[NDArray, Batch] | None:
+        """The ids of a batch and its tensors, among them the importance `weights`.
+
+        None while the replay is out of reach. Raises TimeoutError if it has turned out empty.
+        """
         started = time.perf_counter()
         if not self._batches and self._threads:
             while len(self._fetches) <= _FETCHES_AHEAD:
                 self._fetches.append(self._threads.submit(self._fetch, beta))
-            self._batches = self._fetches.popleft().result()
+            if wait([self._fetches[0]], _PATIENCE_S).done:
+                self._batches = self._fetches.popleft().result()
         elif not self._batches:
             self._batches = self._fetch(beta)
         self.waited_s += time.perf_counter() - started
-        return self._batches.pop()
+        return self._batches.pop() if self._batches else None
 
     def reprioritize(self, ids: NDArray, priorities: NDArray) -> None:
         """They are sent before the next fetch."""
         self._priorities.append((ids, priorities))
 
     def flush(self) -> None:
-        """Send the priorities now."""
-        with self._sending:  # In order, so that an older priority never overwrites a newer one
-            if pending := [self._priorities.popleft() for _ in range(len(self._priorities))]:
-                self._client.update_priorities(*map(np.concatenate, zip(*pending, strict=True)))
+        """Send the priorities now, but do not wait long for a replay that is out of reach."""
+        if self._threads:
+            wait([self._threads.submit(self._send_priorities)], _PATIENCE_S)
+        else:
+            self._send_priorities()
 
     def close(self) -> None:
+        self.client.close()
         if self._threads:
             self._threads.shutdown(cancel_futures=True)
-        self._client.close()
+
+    def _send_priorities(self) -> None:
+        # In order, so that an older priority never overwrites a newer one. A shard that has been
+        # restarted may refuse them, and they are not worth waiting for.
+        with self._sending, suppress(ReplayError):
+            if pending := [self._priorities.popleft() for _ in range(len(self._priorities))]:
+                self.client.update_priorities(*map(np.concatenate, zip(*pending, strict=True)))
 
     def _fetch(self, beta: float) -> Fetch:
-        self.flush()
-        size = self._batch_size
-        sample = self._client.sample(size * max(1, _ITEMS_PER_FETCH // size), beta)
+        self._send_priorities()
+        size, started = self._batch_size, time.perf_counter()
+        try:
+            sample = self.client.sample(size * max(1, _ITEMS_PER_FETCH // size), beta)
+        except ReplayError as error:
+            if error.may_pass:
+                return []
+            raise
+        self.latency_s += (time.perf_counter() - started - self.latency_s) / 8
         arrays = self._decode(sample.data) | {"weights": sample.weights}
         tensors = {name: torch.from_numpy(each).to(self._device) for name, each in arrays.items()}
-        if time.monotonic() - self._stats_at > 0.5:
-            self.stats, self._stats_at = self._client.stats(), time.monotonic()
         return [
             (sample.ids[i : i + size], {name: each[i : i + size] for name, each in tensors.items()})
             for i in range(0, len(sample.ids), size)

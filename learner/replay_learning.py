@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +14,7 @@ from torch import Tensor
 from actors.errors import InputError, RunError
 from actors.exploration import epsilon_greedy
 from actors.policy import Arrays, Policy
+from actors.timing import actor_watch
 from actors.transitions import Streams, n_step, to_transitions
 from learner.batches import Batch
 from learner.checkpoints import State
@@ -29,15 +29,16 @@ from replay_server.limiter import Limiter
 
 # So that a transition whose error was once zero is looked at again.
 _LEAST_PRIORITY = 1e-4
-_REPORTED = ("size", "bytes", "dropped_updates", "lost")
+_OUTAGE_PAUSE_S = 1.0
 
 
 class Place(NamedTuple):
-    """An actor's place among those alive, and the run's steps so far."""
+    """An actor's place among those alive, the run's steps so far, and where the replay is."""
 
     rank: int
     actors: int
     step: int
+    shards: Sequence[Any] = ()
 
 
 class ReplayActor(GradientActor[QReplaySettings]):
@@ -63,19 +64,31 @@ class ReplayActor(GradientActor[QReplaySettings]):
         keep = rows["valid"][:, self._depth :][:, : self.settings.unroll]
         priorities = self._priorities(rows).reshape(keep.shape)
         del rows["taken"], rows["values"]
-        try:
-            self._replay.add_windows(rows, self._streams.window, priorities, keep)
-        except ReplayError as error:
-            if not error.is_about_capacity:
-                raise
-            raise InputError(f"replay.capacity: {error}") from error
-        packet = self.packet(unroll, {"inserted": keep.sum()})
+        self._replay.follow(task.shards)
+        inserted = keep.sum() * self._insert(rows, priorities, keep)
+        packet = self.packet(unroll, {"inserted": inserted, "unsent": keep.sum() - inserted})
         packet.episodes = [
             episode
             for episode, copy in zip(unroll.episodes, unroll.episode_copies, strict=True)
             if scored[copy]
         ]
         return packet
+
+    def _insert(self, rows: Arrays, priorities: NDArray, keep: NDArray) -> bool:
+        """False if the replay is out of reach or full."""
+        actor_watch.lap("learning")
+        try:
+            self._replay.add_windows(rows, self._streams.window, priorities, keep)
+        except ReplayError as error:
+            if error.is_about_capacity:
+                raise InputError(f"replay.capacity: {error}") from error
+            if not error.may_pass:
+                raise
+            time.sleep(_OUTAGE_PAUSE_S)  # Or the run's steps would all be spent for nothing.
+            return False
+        finally:
+            actor_watch.lap("replay")
+        return True
 
     def _priorities(self, rows: Arrays) -> NDArray:
         """The n-step errors, from the Q values that were recorded while acting."""
@@ -106,7 +119,8 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
             self.optimizer.rmsprop_epsilon = settings.rmsprop_epsilon
         self.target = Policy(setup.spec, device=device).requires_grad_(False)
         self.target.load_state_dict(self.policy.state_dict())
-        self.inserted = 0
+        self.inserted = self._unsent = 0
+        self._shards = replay.shards
         self._packet_steps, ratio = settings.unroll * setup.copies, settings.samples_per_insert
         if ratio is None and replay.is_serial:  # In one thread, the two sides must take turns.
             ratio = settings.batch_size / self._packet_steps
@@ -125,13 +139,15 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
         if not self._limiter.may_insert(slack=self._packet_steps * len(actors)):
             return
         ranks = {actor: rank for rank, actor in enumerate(sorted(actors))}
+        shards = tuple(shard for shard in self._shards if isinstance(shard, str))
         for actor in self.inbox.assign(actors, self.version):
             if (
                 not self._params
                 or self.version - self._params.version >= self.settings.publish_every
             ):
                 self._params = Params(self.version, self.policy.export())
-            yield actor, Order(self._params, Place(ranks[actor], len(actors), self.inserted))
+            place = Place(ranks[actor], len(actors), self.inserted, shards)
+            yield actor, Order(self._params, place)
 
     def receive(self, actor: int, packet: Packet) -> bool:
         self.inbox.put(actor, packet)
@@ -139,6 +155,7 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
         payload: Payload = packet.payload
         self.inserted += int(payload.arrays["inserted"])
         self._limiter.inserted += int(payload.arrays["inserted"])
+        self._unsent += int(payload.arrays["unsent"])
         if payload.return_moments:
             self.policy.reward_scale.update(payload.return_moments)
         if payload.observation_moments:
@@ -150,12 +167,13 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
         if not self._limiter.may_sample():
             return None
         settings, started = self.settings, time.perf_counter()
+        fetched = self._take()
+        self._busy_s += time.perf_counter() - started
+        if fetched is None:
+            return None
+        (ids, batch), started = fetched, time.perf_counter()
         if settings.target_every and self.version % settings.target_every == 0:
             self.target.load_state_dict(self.policy.state_dict())
-        try:
-            ids, batch = self._feed.take(settings.beta(self.inserted))
-        except (ReplayError, TimeoutError) as error:
-            raise RunError(f"The replay failed. {error}") from error
         taken = self.policy.action_outputs(batch["observations"]).gather(1, batch["actions"])[:, 0]
         errors = self.targets(batch) - taken
         loss = td_loss(errors, batch["weights"], settings.error_clip)
@@ -171,8 +189,19 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
             | {"value_loss": loss, "q_mean": taken.mean() * self.policy.reward_scale.unit}
             | {"lr": self.lr, "policy_lag": self._lag}
             | {"replay_wait_share": self._feed.waited_s / self._busy_s}
-            | {f"replay_{name}": self._feed.stats[name] for name in _REPORTED}
+            | {"replay_wait_seconds": self._feed.waited_s, "replay_unsent": self._unsent}
+            | {"replay_latency_seconds": self._feed.latency_s}
         )
+
+    def _take(self) -> tuple[NDArray, Batch] | None:
+        self._feed.client.follow(self._shards)
+        try:
+            return self._feed.take(self.settings.beta(self.inserted))
+        except TimeoutError:  # It has lost everything, and must be filled as at the start.
+            self._limiter.inserted = self._limiter.sampled = 0
+            return None
+        except ReplayError as error:
+            raise RunError(f"The replay failed. {error}") from error
 
     @torch.no_grad()
     def targets(self, batch: Batch) -> Tensor:
@@ -185,8 +214,7 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
         return batch["returns"] / self.policy.reward_scale.unit + batch["discounts"] * future
 
     def state_dict(self) -> State:
-        with suppress(ReplayError):  # The weights are worth saving without the replay.
-            self._feed.flush()  # The replay is saved next, with its priorities.
+        self._feed.flush()  # The replay is saved next, with its priorities.
         return super().state_dict() | {
             "target": self.target.state_dict(),
             "inserted": self.inserted,

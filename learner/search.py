@@ -70,7 +70,7 @@ class SearchSettings(AlgorithmSettings):
             )
         trials = self.population * self.episodes_per_member + self.centre_trials
         most = min(_MAX_COPIES, max(1, _MEMBER_BYTES_PER_ACTOR // (4 * weights)))
-        return Plan(trials, True, "takes_turns", most)
+        return Plan(trials, True, "takes_turns", most, may_rest_copies=True)
 
     def scored_copies(self, total: int) -> int:
         return self.centre_trials

@@ -54,10 +54,9 @@ class ReplayClient:
         """`tls` is true, or a file of certificates to trust. `token` is TROUPE_REPLAY_TOKEN's."""
         token = token or os.environ.get("TROUPE_REPLAY_TOKEN", "").strip()
         ca = None if tls is False else b"" if tls is True else Path(tls).read_bytes()
-        self._shards = [
-            RemoteShard(each, token, ca, timeout_s / 2) if isinstance(each, str) else each
-            for each in ([address] if isinstance(address, str) else address)
-        ]
+        self._dial = partial(RemoteShard, token=token, ca=ca, timeout_s=timeout_s / 2)
+        self._addresses = [address] if isinstance(address, str) else list(address)
+        self._shards = [self._dial(s) if isinstance(s, str) else s for s in self._addresses]
         self.shard_count = len(self._shards)
         if not 1 <= self.shard_count <= MAX_SHARDS:
             raise ReplayError(f"Give 1 to {MAX_SHARDS} addresses.")
@@ -199,11 +198,22 @@ class ReplayClient:
         """One call of `replay.proto`."""
         return self._patiently(lambda: self._shards[shard].call(method, request))
 
+    def follow(self, addresses: Sequence[str | Shard]) -> None:
+        """From now on, look for the shards here."""
+        for shard, address in enumerate(addresses):
+            if address != self._addresses[shard] and isinstance(address, str):
+                old, self._shards[shard] = self._shards[shard], self._dial(address)
+                self._addresses[shard] = address
+                if isinstance(old, RemoteShard):
+                    old.close()
+
     def close(self) -> None:
-        self._threads.shutdown()
+        """Calls that are under way fail."""
+        self._timeout_s = 0
         for shard in self._shards:
             if isinstance(shard, RemoteShard):
                 shard.close()
+        self._threads.shutdown()
 
     def __enter__(self) -> Self:
         return self
@@ -235,12 +245,15 @@ class ReplayClient:
         return dict(zip(requests, replies, strict=True))
 
     def _patiently(self, attempt: Callable[[], Any]) -> Any:
-        deadline, pause_s = time.monotonic() + self._timeout_s, 0.001
+        started, pause_s = time.monotonic(), 0.001
         while True:
             try:
                 return attempt()
             except ReplayError as error:
-                if error.status in _WORTH_REPEATING and time.monotonic() < deadline:
+                if (
+                    error.status in _WORTH_REPEATING
+                    and time.monotonic() - started < self._timeout_s
+                ):
                     time.sleep(pause_s := min(2 * pause_s, 0.05))
                 elif error.status == StatusCode.ABORTED:
                     raise TimeoutError(f"{error} Waited {self._timeout_s:g} s.") from None

@@ -11,5 +11,11 @@ class ReplayError(Exception):
         self.status = status
 
     @property
+    def may_pass(self) -> bool:
+        """Whether the server or its store is away or full, and the call not itself at fault."""
+        away = StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED, StatusCode.CANCELLED
+        return self.status in (*away, StatusCode.RESOURCE_EXHAUSTED)
+
+    @property
     def is_about_capacity(self) -> bool:
         return self.status == StatusCode.FAILED_PRECONDITION

@@ -1,18 +1,19 @@
 """A Redis of our own, which only this user can reach and which never outlives this process."""
 
+import os
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from replay_server.errors import ReplayError
+from replay_server.tether import tethered
 
 _START_TIMEOUT_S = 20.0
-# The subshell reads from us, and so learns of our end even if we are killed. It then clears up.
-_TETHER = 'exec 3<&0; (read _ <&3; rm -rf "$0"; kill -KILL 0) & exec "$@"'
 
 
 def find_redis() -> str | None:
@@ -29,36 +30,49 @@ def require_redis() -> str:
     )
 
 
-@contextmanager
-def private_redis(max_bytes: int) -> Iterator[str]:
-    """Run one until the block ends, and give its URL."""
-    program = require_redis()
-    folder = Path(tempfile.mkdtemp(prefix="troupe-redis-", dir="/tmp"))  # Socket paths are short.
-    socket, log = folder / "socket", folder / "log"
-    settings = {
-        "port": 0,
-        "unixsocket": socket,
-        "unixsocketperm": 700,
-        "save": "",
-        "appendonly": "no",
-        "maxmemory": max_bytes,
-        "maxmemory-policy": "noeviction",
-    }
-    options = [word for key, value in settings.items() for word in (f"--{key}", str(value))]
-    with (
-        log.open("w") as output,
-        subprocess.Popen(
-            ["sh", "-c", _TETHER, folder, program, *options],
-            cwd=folder,
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,  # So that it is still there to be saved after a Ctrl-C
-        ) as server,
-    ):
+class PrivateRedis:
+    def __init__(self, max_bytes: int) -> None:
+        self._program, self._max_bytes = require_redis(), max_bytes
+        # Not under TMPDIR: a socket's path must stay short.
+        self._folder = Path(tempfile.mkdtemp(prefix="troupe-redis-", dir="/tmp"))
+        self.url = f"unix://{self._folder / 'socket'}"
+        self._server: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        try:
+            self.revive()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._server:
+            self._server.communicate()
+
+    def revive(self) -> bool:
+        """Start it at the same URL, empty, unless it runs. Return whether it had to be started."""
+        if self._server:
+            if self._server.poll() is None:
+                return False
+            with self._server, suppress(ProcessLookupError):
+                os.killpg(self._server.pid, signal.SIGKILL)  # Its tether would delete the folder.
+        socket, log = self._folder / "socket", self._folder / "log"
+        socket.unlink(missing_ok=True)
+        settings = {
+            "port": 0,
+            "unixsocket": socket,
+            "unixsocketperm": 700,
+            "save": "",
+            "appendonly": "no",
+            "maxmemory": self._max_bytes,
+            "maxmemory-policy": "noeviction",
+        }
+        options = [word for key, value in settings.items() for word in (f"--{key}", str(value))]
+        self._server = server = tethered([self._program, *options], self._folder)
         deadline = time.monotonic() + _START_TIMEOUT_S
         while not socket.exists():
             if server.poll() is not None or time.monotonic() > deadline:
-                raise ReplayError(f"{program} did not start:\n{log.read_text()[-1000:]}")
+                raise ReplayError(f"{self._program} did not start:\n{log.read_text()[-1000:]}")
             time.sleep(0.005)
-        yield f"unix://{socket}"
+        return True

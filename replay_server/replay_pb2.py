@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1areplay_server/replay.proto\x12\x10troupe.replay.v1\"3\n\x05\x46ield\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\r\"A\n\x06Layout\x12\'\n\x06\x66ields\x18\x01 \x03(\x0b\x32\x17.troupe.replay.v1.Field\x12\x0e\n\x06window\x18\x02 \x01(\r\"\x8c\x01\n\nAddRequest\x12\x0e\n\x06writer\x18\x01 \x01(\x0c\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12(\n\x06layout\x18\x03 \x01(\x0b\x32\x18.troupe.replay.v1.Layout\x12\x0e\n\x06\x63hunks\x18\x04 \x03(\x0c\x12\x0e\n\x06\x63ounts\x18\x05 \x01(\x0c\x12\x12\n\npriorities\x18\x06 \x01(\x0c\"\x1c\n\x08\x41\x64\x64Reply\x12\x10\n\x08\x66irst_id\x18\x01 \x01(\x03\"\x1e\n\rSampleRequest\x12\r\n\x05\x63ount\x18\x01 \x01(\r\"|\n\x0bSampleReply\x12(\n\x06layout\x18\x01 \x01(\x0b\x32\x18.troupe.replay.v1.Layout\x12\x0e\n\x06\x63hunks\x18\x02 \x03(\x0c\x12\x0f\n\x07offsets\x18\x03 \x01(\x0c\x12\x0b\n\x03ids\x18\x04 \x01(\x0c\x12\x15\n\rprobabilities\x18\x05 \x01(\x0c\"0\n\rUpdateRequest\x12\x0b\n\x03ids\x18\x01 \x01(\x0c\x12\x12\n\npriorities\x18\x02 \x01(\x0c\"\x1e\n\x0bUpdateReply\x12\x0f\n\x07\x64ropped\x18\x01 \x01(\x04\"\x0e\n\x0cStatsRequest\"\xa6\x01\n\nStatsReply\x12\x10\n\x08\x66irst_id\x18\x01 \x01(\x03\x12\x0f\n\x07next_id\x18\x02 \x01(\x03\x12\x0c\n\x04mass\x18\x03 \x01(\x01\x12\x38\n\x06\x63ounts\x18\x04 \x03(\x0b\x32(.troupe.replay.v1.StatsReply.CountsEntry\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"-\n\x0bReadRequest\x12\x0f\n\x07\x66rom_id\x18\x01 \x01(\x03\x12\r\n\x05to_id\x18\x02 \x01(\x03\"y\n\tChunkPage\x12(\n\x06layout\x18\x01 \x01(\x0b\x32\x18.troupe.replay.v1.Layout\x12\x0e\n\x06\x63hunks\x18\x02 \x03(\x0c\x12\x0e\n\x06\x63ounts\x18\x03 \x01(\x0c\x12\x11\n\tfirst_ids\x18\x04 \x01(\x0c\x12\x0f\n\x07next_id\x18\x05 \x01(\x03\"4\n\x0cPriorityPage\x12\x10\n\x08\x66irst_id\x18\x01 \x01(\x03\x12\x12\n\npriorities\x18\x02 \x01(\x0c\x32\xbf\x03\n\x06Replay\x12?\n\x03\x41\x64\x64\x12\x1c.troupe.replay.v1.AddRequest\x1a\x1a.troupe.replay.v1.AddReply\x12H\n\x06Sample\x12\x1f.troupe.replay.v1.SampleRequest\x1a\x1d.troupe.replay.v1.SampleReply\x12H\n\x06Update\x12\x1f.troupe.replay.v1.UpdateRequest\x1a\x1d.troupe.replay.v1.UpdateReply\x12\x45\n\x05Stats\x12\x1e.troupe.replay.v1.StatsRequest\x1a\x1c.troupe.replay.v1.StatsReply\x12H\n\nReadChunks\x12\x1d.troupe.replay.v1.ReadRequest\x1a\x1b.troupe.replay.v1.ChunkPage\x12O\n\x0eReadPriorities\x12\x1d.troupe.replay.v1.ReadRequest\x1a\x1e.troupe.replay.v1.PriorityPageb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1areplay_server/replay.proto\x12\x10troupe.replay.v1\"3\n\x05\x46ield\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\r\"A\n\x06Layout\x12\'\n\x06\x66ields\x18\x01 \x03(\x0b\x32\x17.troupe.replay.v1.Field\x12\x0e\n\x06window\x18\x02 \x01(\r\"\x8c\x01\n\nAddRequest\x12\x0e\n\x06writer\x18\x01 \x01(\x0c\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12(\n\x06layout\x18\x03 \x01(\x0b\x32\x18.troupe.replay.v1.Layout\x12\x0e\n\x06\x63hunks\x18\x04 \x03(\x0c\x12\x0e\n\x06\x63ounts\x18\x05 \x01(\x0c\x12\x12\n\npriorities\x18\x06 \x01(\x0c\"\x1c\n\x08\x41\x64\x64Reply\x12\x10\n\x08\x66irst_id\x18\x01 \x01(\x03\"a\n\nInsertNote\x12\x0e\n\x06writer\x18\x01 \x01(\x0c\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0e\n\x06\x63ounts\x18\x03 \x01(\x0c\x12\r\n\x05sizes\x18\x04 \x01(\x0c\x12\x12\n\npriorities\x18\x05 \x01(\x0c\"\x1e\n\rSampleRequest\x12\r\n\x05\x63ount\x18\x01 \x01(\r\"|\n\x0bSampleReply\x12(\n\x06layout\x18\x01 \x01(\x0b\x32\x18.troupe.replay.v1.Layout\x12\x0e\n\x06\x63hunks\x18\x02 \x03(\x0c\x12\x0f\n\x07offsets\x18\x03 \x01(\x0c\x12\x0b\n\x03ids\x18\x04 \x01(\x0c\x12\x15\n\rprobabilities\x18\x05 \x01(\x0c\"0\n\rUpdateRequest\x12\x0b\n\x03ids\x18\x01 \x01(\x0c\x12\x12\n\npriorities\x18\x02 \x01(\x0c\"\x1e\n\x0bUpdateReply\x12\x0f\n\x07\x64ropped\x18\x01 \x01(\x04\"#\n\x0cStatsRequest\x12\x13\n\x0b\x63heck_store\x18\x01 \x01(\x08\"\xa6\x01\n\nStatsReply\x12\x10\n\x08\x66irst_id\x18\x01 \x01(\x03\x12\x0f\n\x07next_id\x18\x02 \x01(\x03\x12\x0c\n\x04mass\x18\x03 \x01(\x01\x12\x38\n\x06\x63ounts\x18\x04 \x03(\x0b\x32(.troupe.replay.v1.StatsReply.CountsEntry\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"-\n\x0bReadRequest\x12\x0f\n\x07\x66rom_id\x18\x01 \x01(\x03\x12\r\n\x05to_id\x18\x02 \x01(\x03\"y\n\tChunkPage\x12(\n\x06layout\x18\x01 \x01(\x0b\x32\x18.troupe.replay.v1.Layout\x12\x0e\n\x06\x63hunks\x18\x02 \x03(\x0c\x12\x0e\n\x06\x63ounts\x18\x03 \x01(\x0c\x12\x11\n\tfirst_ids\x18\x04 \x01(\x0c\x12\x0f\n\x07next_id\x18\x05 \x01(\x03\"4\n\x0cPriorityPage\x12\x10\n\x08\x66irst_id\x18\x01 \x01(\x03\x12\x12\n\npriorities\x18\x02 \x01(\x0c\x32\xbf\x03\n\x06Replay\x12?\n\x03\x41\x64\x64\x12\x1c.troupe.replay.v1.AddRequest\x1a\x1a.troupe.replay.v1.AddReply\x12H\n\x06Sample\x12\x1f.troupe.replay.v1.SampleRequest\x1a\x1d.troupe.replay.v1.SampleReply\x12H\n\x06Update\x12\x1f.troupe.replay.v1.UpdateRequest\x1a\x1d.troupe.replay.v1.UpdateReply\x12\x45\n\x05Stats\x12\x1e.troupe.replay.v1.StatsRequest\x1a\x1c.troupe.replay.v1.StatsReply\x12H\n\nReadChunks\x12\x1d.troupe.replay.v1.ReadRequest\x1a\x1b.troupe.replay.v1.ChunkPage\x12O\n\x0eReadPriorities\x12\x1d.troupe.replay.v1.ReadRequest\x1a\x1e.troupe.replay.v1.PriorityPageb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,26 +41,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ADDREQUEST']._serialized_end=309
   _globals['_ADDREPLY']._serialized_start=311
   _globals['_ADDREPLY']._serialized_end=339
-  _globals['_SAMPLEREQUEST']._serialized_start=341
-  _globals['_SAMPLEREQUEST']._serialized_end=371
-  _globals['_SAMPLEREPLY']._serialized_start=373
-  _globals['_SAMPLEREPLY']._serialized_end=497
-  _globals['_UPDATEREQUEST']._serialized_start=499
-  _globals['_UPDATEREQUEST']._serialized_end=547
-  _globals['_UPDATEREPLY']._serialized_start=549
-  _globals['_UPDATEREPLY']._serialized_end=579
-  _globals['_STATSREQUEST']._serialized_start=581
-  _globals['_STATSREQUEST']._serialized_end=595
-  _globals['_STATSREPLY']._serialized_start=598
-  _globals['_STATSREPLY']._serialized_end=764
-  _globals['_STATSREPLY_COUNTSENTRY']._serialized_start=719
-  _globals['_STATSREPLY_COUNTSENTRY']._serialized_end=764
-  _globals['_READREQUEST']._serialized_start=766
-  _globals['_READREQUEST']._serialized_end=811
-  _globals['_CHUNKPAGE']._serialized_start=813
-  _globals['_CHUNKPAGE']._serialized_end=934
-  _globals['_PRIORITYPAGE']._serialized_start=936
-  _globals['_PRIORITYPAGE']._serialized_end=988
-  _globals['_REPLAY']._serialized_start=991
-  _globals['_REPLAY']._serialized_end=1438
+  _globals['_INSERTNOTE']._serialized_start=341
+  _globals['_INSERTNOTE']._serialized_end=438
+  _globals['_SAMPLEREQUEST']._serialized_start=440
+  _globals['_SAMPLEREQUEST']._serialized_end=470
+  _globals['_SAMPLEREPLY']._serialized_start=472
+  _globals['_SAMPLEREPLY']._serialized_end=596
+  _globals['_UPDATEREQUEST']._serialized_start=598
+  _globals['_UPDATEREQUEST']._serialized_end=646
+  _globals['_UPDATEREPLY']._serialized_start=648
+  _globals['_UPDATEREPLY']._serialized_end=678
+  _globals['_STATSREQUEST']._serialized_start=680
+  _globals['_STATSREQUEST']._serialized_end=715
+  _globals['_STATSREPLY']._serialized_start=718
+  _globals['_STATSREPLY']._serialized_end=884
+  _globals['_STATSREPLY_COUNTSENTRY']._serialized_start=839
+  _globals['_STATSREPLY_COUNTSENTRY']._serialized_end=884
+  _globals['_READREQUEST']._serialized_start=886
+  _globals['_READREQUEST']._serialized_end=931
+  _globals['_CHUNKPAGE']._serialized_start=933
+  _globals['_CHUNKPAGE']._serialized_end=1054
+  _globals['_PRIORITYPAGE']._serialized_start=1056
+  _globals['_PRIORITYPAGE']._serialized_end=1108
+  _globals['_REPLAY']._serialized_start=1111
+  _globals['_REPLAY']._serialized_end=1558
 # @@protoc_insertion_point(module_scope)

@@ -46,6 +46,20 @@ class AddReply(_message.Message):
     first_id: int
     def __init__(self, first_id: _Optional[int] = ...) -> None: ...
 
+class InsertNote(_message.Message):
+    __slots__ = ("writer", "sequence", "counts", "sizes", "priorities")
+    WRITER_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    PRIORITIES_FIELD_NUMBER: _ClassVar[int]
+    writer: bytes
+    sequence: int
+    counts: bytes
+    sizes: bytes
+    priorities: bytes
+    def __init__(self, writer: _Optional[bytes] = ..., sequence: _Optional[int] = ..., counts: _Optional[bytes] = ..., sizes: _Optional[bytes] = ..., priorities: _Optional[bytes] = ...) -> None: ...
+
 class SampleRequest(_message.Message):
     __slots__ = ("count",)
     COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -81,8 +95,10 @@ class UpdateReply(_message.Message):
     def __init__(self, dropped: _Optional[int] = ...) -> None: ...
 
 class StatsRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("check_store",)
+    CHECK_STORE_FIELD_NUMBER: _ClassVar[int]
+    check_store: bool
+    def __init__(self, check_store: _Optional[bool] = ...) -> None: ...
 
 class StatsReply(_message.Message):
     __slots__ = ("first_id", "next_id", "mass", "counts")

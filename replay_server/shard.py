@@ -5,8 +5,7 @@ import secrets
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -17,16 +16,15 @@ from numpy.typing import DTypeLike, NDArray
 from replay_server import replay_pb2 as wire
 from replay_server.chunks import Layout, verify
 from replay_server.errors import ReplayError
+from replay_server.journal import Journal
 from replay_server.limiter import Limiter
-from replay_server.private_redis import find_redis, private_redis
-from replay_server.stores import MemoryStore, RedisStore, Store, free_memory
-from replay_server.table import INDEX_BYTES_PER_ITEM, Table, footprint
+from replay_server.stores import RedisStore, Store
+from replay_server.table import Table, footprint
 
 MAX_SAMPLES, MAX_INSERT_ITEMS, MAX_INSERT_BYTES = 1 << 16, 1 << 22, 1 << 30
 MAX_ALPHA = 4
 _WRITERS_REMEMBERED = 1 << 16
 _LIMITER_SLACK = 1000
-_USABLE_MEMORY = 0.7
 log = logging.getLogger("troupe")
 
 
@@ -42,6 +40,7 @@ class ShardConfig:
     redis_password: str | None = field(default=None, repr=False)
     neighbours: int = 1  # The shards that share the store's memory, this one included
     seed: int | None = None
+    key_space: str | None = None  # If set, a shard takes over the keys that one before it left.
 
     def __post_init__(self) -> None:
         if self.min_size > self.capacity:
@@ -57,12 +56,6 @@ class ShardConfig:
             raise ReplayError("redis_url would be ignored, since the store is memory. Remove one.")
 
 
-def choose_store(store: str, has_url: bool) -> Literal["redis", "memory"]:
-    return (
-        "redis" if store == "redis" or (store == "auto" and (has_url or find_redis())) else "memory"
-    )
-
-
 def _array(data: bytes, dtype: DTypeLike, name: str) -> NDArray:
     if len(data) % np.dtype(dtype).itemsize:
         raise ReplayError(f"{name} has {len(data)} bytes, which is no array of {np.dtype(dtype)}.")
@@ -74,7 +67,8 @@ class Shard:
 
     def __init__(self, config: ShardConfig, store: Store, room: int, place: str) -> None:
         """`room` is the bytes that the store may take, and `place` says where it is."""
-        self.place, self._config, self._store, self._room = place, config, store, room
+        self.place, self.room, self._config, self._store = place, room, config, store
+        self.timings: dict[str, tuple[int, float]] = {}  # Calls and their seconds, by method
         # Ids follow the clock, so that a restarted server does not give out old ones again.
         first_id = time.time_ns() // 100
         seed = secrets.randbits(63) if config.seed is None else config.seed
@@ -83,12 +77,24 @@ class Shard:
         self._limiter = Limiter(config.min_size, config.samples_per_insert)
         self._layout: Layout | None = None
         self._writers: OrderedDict[bytes, tuple[int, int]] = OrderedDict()
-        self._repeats, self._warned = 0, False
-        self._lock = threading.Lock()
+        self._counts = dict.fromkeys(("repeated_inserts", "received_bytes", "sent_bytes"), 0)
+        self._lock, self._warned, self._journal = threading.Lock(), False, None
+        if config.key_space and isinstance(store, RedisStore):
+            self._journal = Journal(store)
+            self._layout = self._journal.layout()
+            for note, first_id in self._journal.rebuild(self._table):
+                self._remember(note, first_id)
 
     def call(self, method: str, request: Any) -> Any:
+        started = time.perf_counter()
         with self._lock:
-            return getattr(self, method)(request)
+            reply = getattr(self, method)(request)
+            calls, seconds = self.timings.get(method, (0, 0.0))
+            self.timings[method] = calls + 1, seconds + time.perf_counter() - started
+            if self._journal and method in ("Add", "Update"):
+                with suppress(ReplayError):  # The call stands, and a later one tries again.
+                    self._journal.tend(self._table)
+            return reply
 
     def is_healthy(self) -> bool:
         try:
@@ -102,7 +108,7 @@ class Shard:
             raise ReplayError("An insert names its writer with 16 random bytes.")
         sequence, first_id = self._writers.get(request.writer, (-1, 0))
         if request.sequence <= sequence:
-            self._repeats += 1
+            self._counts["repeated_inserts"] += 1
             return wire.AddReply(first_id=first_id)
         layout, chunks = Layout.from_wire(request.layout), list(request.chunks)
         if layout != (self._layout or layout):
@@ -125,23 +131,26 @@ class Shard:
         if self._layout is None and self._config.max_bytes is None:
             self._require_room(footprint(np.array(list(map(len, chunks)))).sum() / items)
         priorities = _array(request.priorities, np.float32, "priorities")
-        first_id = self._table.add(chunks, counts, priorities if len(priorities) else None)
+        notes = self._journal.notes_for(request, self._table.next_id) if self._journal else None
+        first_id = self._table.add(chunks, counts, priorities if len(priorities) else None, notes)
+        if self._journal:
+            self._journal.inserted(first_id, self._table)
         self._layout = layout
         self._limiter.inserted += items
-        self._writers[request.writer] = request.sequence, first_id
-        self._writers.move_to_end(request.writer)
-        if len(self._writers) > _WRITERS_REMEMBERED:
-            self._writers.popitem(last=False)
+        self._counts["received_bytes"] += sum(map(len, chunks))
+        self._remember(request, first_id)
         self._warn_if_outgrown()
         return wire.AddReply(first_id=first_id)
 
     def Sample(self, request: wire.SampleRequest) -> wire.SampleReply:
         if not 1 <= request.count <= MAX_SAMPLES:
             raise ReplayError(f"A sample has 1 to {MAX_SAMPLES:,} items, not {request.count:,}.")
-        if self._layout is None or not self._limiter.may_sample():
+        # A journalled shard belongs to a run, whose learner holds the limiter.
+        if self._layout is None or not (self._journal or self._limiter.may_sample()):
             raise ReplayError("Samples are held until more is added.", StatusCode.ABORTED)
         ids, probabilities, chunks, offsets = self._table.sample(request.count)
         self._limiter.sampled += request.count
+        self._counts["sent_bytes"] += sum(map(len, chunks))
         return wire.SampleReply(
             layout=self._layout.to_wire(),
             chunks=chunks,
@@ -157,12 +166,16 @@ class Shard:
 
     def Stats(self, request: wire.StatsRequest) -> wire.StatsReply:
         table = self._table
-        counts = dict(table.counts) | {
+        if request.check_store:
+            table.check_store()
+        counts = {
+            **table.counts,
+            **self._counts,
             "size": table.next_id - table.first_id,
             "bytes": table.bytes,
+            "max_bytes": self._config.max_bytes or self.room,
             "inserted": self._limiter.inserted,
             "sampled": self._limiter.sampled,
-            "repeated_inserts": self._repeats,
         }
         return wire.StatsReply(
             first_id=table.first_id, next_id=table.next_id, mass=table.mass, counts=counts
@@ -182,10 +195,16 @@ class Shard:
         first_id, priorities = self._table.read_priorities(request.from_id, request.to_id)
         return wire.PriorityPage(first_id=first_id, priorities=priorities.tobytes())
 
+    def _remember(self, insert: wire.AddRequest | wire.InsertNote, first_id: int) -> None:
+        self._writers[insert.writer] = insert.sequence, first_id
+        self._writers.move_to_end(insert.writer)
+        if len(self._writers) > _WRITERS_REMEMBERED:
+            self._writers.popitem(last=False)
+
     def _require_room(self, item_bytes: float) -> None:
         shards = self._config.neighbours
-        if item_bytes * self._config.capacity > self._room:
-            capacity, room = self._config.capacity * shards, self._room * shards
+        if item_bytes * self._config.capacity > self.room:
+            capacity, room = self._config.capacity * shards, self.room * shards
             raise ReplayError(
                 f"At {item_bytes:,.0f} bytes each, a capacity of {capacity:,} needs "
                 f"{item_bytes * capacity / 1e9:,.2f} GB, and there is room for {room / 1e9:,.2f} "
@@ -201,39 +220,3 @@ class Shard:
             if not self._warned:
                 log.warning("Items have grown, and only %d fit in %s.", size, self.place)
             self._warned = True
-
-
-@contextmanager
-def open_shard(config: ShardConfig) -> Iterator[Shard]:
-    """A shard with its store, which is emptied or stopped when the block ends."""
-    free = int(_USABLE_MEMORY * free_memory() / config.neighbours)
-    local_room = free - INDEX_BYTES_PER_ITEM * config.capacity
-    if local_room <= 0:
-        raise ReplayError(
-            f"A capacity of {config.capacity * config.neighbours:,} needs more memory than this "
-            f"machine has, for its index alone ({INDEX_BYTES_PER_ITEM} bytes each). Lower capacity."
-        )
-    with ExitStack() as stack:
-        store: Store
-        if choose_store(config.store, bool(config.redis_url)) == "memory":
-            store, room, place = MemoryStore(), local_room, "memory"
-        elif config.redis_url:
-            store = RedisStore(config.redis_url, config.redis_password)
-            stack.callback(_empty, store)
-            room, place = int(_USABLE_MEMORY * store.room() / config.neighbours), store.name
-        else:
-            url = stack.enter_context(private_redis(int(free / _USABLE_MEMORY)))
-            store, room, place = RedisStore(url), local_room, "a private Redis"
-        if (config.max_bytes or 0) > room / _USABLE_MEMORY:
-            raise ReplayError(
-                f"max_bytes is more than the {config.neighbours * room / _USABLE_MEMORY:,.0f} "
-                f"bytes that are free in {place}. Lower it."
-            )
-        yield Shard(config, store, room, place)
-
-
-def _empty(store: RedisStore) -> None:
-    try:
-        store.close()
-    except ReplayError as error:
-        log.warning("%s The keys %s* are left in it.", error, store.prefix.decode())

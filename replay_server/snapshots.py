@@ -62,16 +62,28 @@ class Snapshots:
         self._segments = [shard["segments"] for shard in shards]
         return {"format": FORMAT_VERSION, "shards": shards}
 
-    def restore(self, manifest: Manifest) -> None:
-        """Add a snapshot's items, under new ids. Capacity and shards may have changed."""
+    def forget(self, shard: int) -> None:
+        """This shard has lost its items, so the next snapshot shares no file with the last."""
+        self._segments[shard] = []
+
+    def restore(self, manifest: Manifest, only: int | None = None) -> int:
+        """Add a snapshot's items, under new ids, and return how many.
+
+        Capacity and shards may have changed. With `only`, just that shard gets its share.
+        """
         if manifest["format"] > FORMAT_VERSION:
             raise ReplayError(
                 f"The saved replay has format {manifest['format']}, and this troupe reads up to "
                 f"{FORMAT_VERSION}. Upgrade troupe."
             )
-        same_shards = len(manifest["shards"]) == self._client.shard_count
+        shards, added = self._client.shard_count, 0
         for shard, saved in enumerate(manifest["shards"]):
-            first_id = saved["first_id"]
+            if only not in (None, shard % shards):
+                continue
+            first_id, target = (
+                saved["first_id"],
+                shard if len(manifest["shards"]) == shards else only,
+            )
             priorities = np.ones(saved["next_id"] - first_id, np.float32)
             for entry in saved["priorities"]:
                 if arrays := self._read(entry, "its priorities start afresh"):
@@ -79,15 +91,16 @@ class Snapshots:
                     priorities[page] = arrays["priorities"]
             for entry in saved["segments"]:
                 if arrays := self._read(entry, "the replay goes on without its transitions"):
-                    self._add(arrays, first_id, priorities, shard if same_shards else None)
+                    added += self._add(arrays, first_id, priorities, target)
+        return added
 
     def _add(
         self, segment: dict[str, NDArray], first_id: int, priorities: NDArray, shard: int | None
-    ) -> None:
+    ) -> int:
         ends = segment["sizes"].cumsum(dtype=np.int64)
         (held,) = (segment["first_ids"] + segment["counts"] > first_id).nonzero()
         if not len(held):
-            return
+            return 0
         bounds = zip((ends - segment["sizes"])[held].tolist(), ends[held].tolist(), strict=True)
         data, counts = segment["chunks"].tobytes(), segment["counts"][held]
         before = counts.cumsum(dtype=np.int64) - counts
@@ -101,6 +114,7 @@ class Snapshots:
             np.where(places >= 0, priorities.take(places, mode="clip"), 0),
             shard,
         )
+        return len(places)
 
     def _save_priorities(self, shard: int, stats: wire.StatsReply) -> list[Entry]:
         entries, from_id = [], stats.first_id

@@ -27,8 +27,8 @@ _CONTAINER_FILES = [
 class Store(Protocol):
     """A call that fails raises ReplayError."""
 
-    def put(self, chunks: Mapping[int, bytes]) -> None:
-        """Store all or none."""
+    def put(self, chunks: Mapping[int, bytes], notes: Mapping[str, bytes] | None = None) -> None:
+        """Store all or none. Notes are for a successor, if the store outlives its shard."""
 
     def get(self, keys: Sequence[int]) -> list[bytes | None]:
         """None for a chunk that someone else has deleted."""
@@ -52,7 +52,7 @@ class MemoryStore:
     def __init__(self) -> None:
         self._chunks: dict[int, bytes] = {}
 
-    def put(self, chunks: Mapping[int, bytes]) -> None:
+    def put(self, chunks: Mapping[int, bytes], notes: Mapping[str, bytes] | None = None) -> None:
         self._chunks.update(chunks)
 
     def get(self, keys: Sequence[int]) -> list[bytes | None]:
@@ -93,13 +93,14 @@ def check_url(url: str, name: str) -> None:
 class RedisStore:
     """Keeps to keys under a prefix of its own, and never touches another."""
 
-    def __init__(self, url: str, password: str | None = None) -> None:
+    def __init__(self, url: str, password: str | None = None, space: str | None = None) -> None:
         try:
             check_url(url, "The Redis URL")
         except ValueError as error:
             raise ReplayError(str(error)) from None
         self.name = f"Redis at {without_password(url)}"
-        self.prefix = f"troupe:{secrets.token_hex(6)}:".encode()
+        self.prefix = f"troupe:{space or secrets.token_hex(6)}:".encode()
+        self._note = self.prefix + b"note:"
         # Every command here may safely run twice.
         options: dict[str, Any] = {"retry": Retry(ConstantBackoff(0.05), 1), "protocol": 2}
         with self._reporting():
@@ -113,9 +114,25 @@ class RedisStore:
                 "transitions unnoticed. Set it to noeviction, or use another Redis."
             )
 
-    def put(self, chunks: Mapping[int, bytes]) -> None:
+    def put(self, chunks: Mapping[int, bytes], notes: Mapping[str, bytes] | None = None) -> None:
+        values = dict(zip(self._names(list(chunks)), chunks.values(), strict=True))
+        values |= {self._note + name.encode(): note for name, note in (notes or {}).items()}
         with self._reporting():
-            self._redis.mset(dict(zip(self._names(list(chunks)), chunks.values(), strict=True)))
+            self._redis.mset(values)
+
+    def notes(self, stem: str) -> dict[str, bytes]:
+        """Those whose names begin so, by the rest of the name."""
+        start, found = self._note + stem.encode(), dict[str, bytes]()
+        with self._reporting():
+            for names in self._scan(start):
+                rests = (name.removeprefix(start).decode() for name in names)
+                found.update(zip(rests, self._redis.execute_command("MGET", *names), strict=True))
+        return found
+
+    def delete_notes(self, names: Sequence[str]) -> None:
+        if names:
+            with self._reporting():
+                self._redis.delete(*(self._note + name.encode() for name in names))
 
     def get(self, keys: Sequence[int]) -> list[bytes | None]:
         with self._reporting():
@@ -141,11 +158,15 @@ class RedisStore:
     def close(self) -> None:
         """Delete all of our keys."""
         with self._reporting(), self._redis:
-            cursor = None
-            while cursor != 0:
-                cursor, names = self._redis.scan(cursor or 0, self.prefix + b"*", _KEYS_PER_COMMAND)
-                if names:
-                    self._redis.delete(*names)
+            for names in self._scan(self.prefix):
+                self._redis.delete(*names)
+
+    def _scan(self, start: bytes) -> Iterator[list[Any]]:
+        cursor = None
+        while cursor != 0:
+            cursor, names = self._redis.scan(cursor or 0, start + b"*", _KEYS_PER_COMMAND)
+            if names:
+                yield names
 
     def _names(self, keys: Sequence[int]) -> list[bytes]:
         pattern = self.prefix + b"%x"

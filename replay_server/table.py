@@ -1,7 +1,8 @@
 """The index of one shard: which items it holds, in which chunks, and with what priorities."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from grpc import StatusCode
@@ -16,6 +17,7 @@ MAX_FETCH_BYTES = 240 << 20
 _PAGE_ITEMS, _PAGE_BYTES = 1 << 17, 32 << 20
 # Items of priority zero are as good as never drawn, unless there are no others.
 _LEAST_MASS = 1e-100
+_SHARE_SHED = 0.05
 
 
 def footprint(sizes: NDArray) -> NDArray[np.int64]:
@@ -40,7 +42,7 @@ class Table:
         self, store: Store, capacity: int, max_bytes: int, alpha: float, first_id: int, seed: int
     ) -> None:
         self.first_id = self.next_id = self._origin = first_id
-        self.bytes = self._largest = 0
+        self.bytes = self._largest = self._most_items = 0
         self.counts: Counter[str] = Counter(evicted=0, dropped_updates=0, lost=0)
         self._store, self._capacity, self._max_bytes = store, capacity, max_bytes
         self._alpha, self._rng = alpha, np.random.default_rng(seed)
@@ -54,21 +56,41 @@ class Table:
     def mass(self) -> float:
         return self._tree.total
 
-    def add(self, chunks: Sequence[bytes], counts: NDArray, priorities: NDArray | None) -> int:
+    def add(
+        self,
+        chunks: Sequence[bytes],
+        counts: NDArray,
+        priorities: NDArray | None,
+        notes: Mapping[str, bytes] | None = None,
+    ) -> int:
         """Append items, evicting the oldest as needed, and return the id of the first."""
         start, ends = self.next_id, counts.cumsum(dtype=np.int64)
-        count, firsts = int(ends[-1]), ends - counts
-        if priorities is None:
-            priorities = np.full(count, self._highest)
-        priorities = checked_priorities(priorities, count)
-        sizes = np.zeros(count, np.uint32)
-        sizes[ends - 1] = [len(chunk) for chunk in chunks]
+        if priorities is not None:
+            priorities = checked_priorities(priorities, int(ends[-1]))
+        sizes = np.fromiter(map(len, chunks), np.uint32)
         if footprint(sizes).max() > self._max_bytes:
             raise ReplayError(f"One chunk is larger than the replay's {self._max_bytes:,} bytes.")
-        skipped = max(0, count - self._capacity)  # These would be evicted by the rest at once.
-        keys = (start + firsts).tolist()
-        self._store.put({keys[i]: chunks[i] for i in (ends > skipped).nonzero()[0].tolist()})
+        keys = (start + ends - counts).tolist()
+        # Earlier ones would be evicted by the rest at once.
+        (kept,) = (ends > ends[-1] - self._capacity).nonzero()
+        self._put({keys[i]: chunks[i] for i in kept.tolist()}, notes)
+        self.adopt(start, counts, sizes, priorities)
+        return start
 
+    def adopt(
+        self, start: int, counts: NDArray, chunk_sizes: NDArray, priorities: NDArray | None
+    ) -> None:
+        """Index chunks that are in the store already, and whose first item has the id `start`."""
+        if start != self.next_id:  # Ids are consecutive, so what lies before a gap must go.
+            self._evict_before(self.next_id)
+            self.first_id = self.next_id = start
+        ends = counts.cumsum(dtype=np.int64)
+        count, firsts = int(ends[-1]), ends - counts
+        if priorities is None:
+            priorities = np.full(count, self._highest, np.float32)
+        sizes = np.zeros(count, np.uint32)
+        sizes[ends - 1] = chunk_sizes
+        skipped = max(0, count - self._capacity)
         self._evict_before(min(start, start + count - self._capacity))
         if skipped:
             self.first_id += skipped
@@ -86,7 +108,14 @@ class Table:
             enough = min(int(freed.searchsorted(self.bytes - self._max_bytes)), len(oldest) - 1)
             self._evict_before(int(oldest[enough]) + 1)
         self._delete_unwanted()
-        return start
+        self._most_items = max(self._most_items, self.next_id - self.first_id)
+
+    def check_store(self) -> None:
+        """Notice at once that the store has been emptied, and not only at the next sample."""
+        slot = self._slots(self.first_id)
+        is_there = self._store.has([self.first_id - int(self._offsets[slot])])[0]
+        if self.first_id < self.next_id and not is_there:
+            self._drop_missing()
 
     def sample(self, count: int) -> tuple[NDArray, NDArray, list[bytes], NDArray]:
         """Draw with replacement: ids, probabilities, chunks, and offsets within those."""
@@ -131,6 +160,24 @@ class Table:
         """A page of priorities in this range, and the id of its first."""
         page = self._page(from_id, to_id, _PAGE_BYTES // 16)
         return max(from_id, self.first_id), self._priorities[self._slots(page)]
+
+    def _put(self, chunks: Mapping[int, bytes], notes: Mapping[str, bytes] | None) -> None:
+        """A full store gets room from the oldest items, but never from more than half of them."""
+        while True:
+            try:
+                return self._store.put(chunks, notes)
+            except ReplayError as error:
+                size = self.next_id - self.first_id
+                if error.status != StatusCode.RESOURCE_EXHAUSTED or 2 * size <= self._most_items:
+                    raise
+            self._lose_before(self.first_id + math.ceil(size * _SHARE_SHED))
+
+    def _lose_before(self, first_id: int) -> None:
+        evicted, ids = self.counts["evicted"], np.arange(self.first_id, first_id)
+        self.counts["lost"] += int(np.count_nonzero(self._tree.get(self._slots(ids))))
+        self._evict_before(first_id)
+        self.counts["evicted"] = evicted
+        self._delete_unwanted()
 
     def _slots(self, ids: NDArray | int) -> NDArray:
         return np.remainder(ids - self._origin, self._capacity)
@@ -177,3 +224,6 @@ class Table:
             gone = slots[~np.array(self._store.has(keys.tolist()))[which]]
             self.counts["lost"] += int(np.count_nonzero(self._tree.get(gone)))
             self._tree.set(gone, 0.0)
+            if begin == self.first_id:
+                alive = ids[self._tree.get(slots) > 0]
+                self._lose_before(int(alive[0] if len(alive) else ids[-1] + 1))

@@ -61,6 +61,8 @@ class RemoteShard:
             return self._methods[method](request, self._timeout_s, self._metadata)
         except grpc.RpcError as error:
             status, details = error.code(), error.details() or ""
+        except ValueError:  # Another thread has closed the channel.
+            status, details = StatusCode.CANCELLED, "The client is closed."
         if status in (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED):
             details = f"The replay server at {self._address} is not available: {details}"
         raise ReplayError(details, status)

@@ -15,6 +15,7 @@ from actors.seeds import stream
 from actors.spaces import describe_actions, describe_observations
 from cluster.replay import RunReplay
 from cluster.resolution import resolve
+from cluster.run_folder import RunFolder
 from learner.algorithms import find_algorithm
 from learner.protocol import ActorContext
 from troupe.experiments import override
@@ -114,3 +115,7 @@ def is_running(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def last_metrics(run):
+    return (RunFolder(run).recent_metrics() or [{}])[-1]

@@ -1,25 +1,17 @@
 """Real servers on loopback, for the length of a `with` block."""
 
-import socket
+import secrets
 import subprocess
 from contextlib import ExitStack, contextmanager
 
 from helpers import wait_until
 
+from cluster.monitoring import free_port, is_listening
 from replay_server.client import ReplayClient
+from replay_server.housing import open_shard
 from replay_server.private_redis import require_redis
-from replay_server.shard import ShardConfig, open_shard
+from replay_server.shard import ShardConfig
 from replay_server.transport import serve
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def certificate():
@@ -30,9 +22,9 @@ def certificate():
 
 
 @contextmanager
-def users_redis(*options, tls=False):
+def users_redis(*options, tls=False, port=None):
     """Gives its port and its process."""
-    port = free_port()
+    port = port or free_port()
     listen = f"--port {port}"
     if tls:
         certificate()
@@ -66,3 +58,37 @@ def replay(shards=1, timeout_s=20, **config):
         ReplayClient(addresses, seed=0, timeout_s=timeout_s) as client,
     ):
         yield client
+
+
+@contextmanager
+def s3(folder, monkeypatch):
+    """A MinIO server with the bucket `runs`, which s3fs and its children then find."""
+    port, secret = free_port(), secrets.token_hex(16)
+    (folder / "runs").mkdir(parents=True)
+    variables = {
+        "AWS_ACCESS_KEY_ID": "tester",
+        "AWS_SECRET_ACCESS_KEY": secret,
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "MINIO_ROOT_USER": "tester",
+        "MINIO_ROOT_PASSWORD": secret,
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    words = [
+        "minio",
+        "server",
+        "--address",
+        f"127.0.0.1:{port}",
+        "--certs-dir",
+        folder / ".certs",
+        folder,
+    ]
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_until(lambda: is_listening(port), timeout_s=30)
+            yield server
+        finally:
+            server.kill()

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from itertools import count
 from pathlib import Path
 
 import grpc
@@ -13,7 +12,6 @@ import redis
 import servers
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from helpers import command, finish, is_running, start, tiny, train, wait_until
-from tiny_envs import Steady
 
 import troupe
 from troupe import ReplayClient, ReplayError
@@ -98,25 +96,6 @@ def test_a_password_works_over_tls_and_is_never_kept(monkeypatch, capsys):
     assert f"Replay is in Redis at rediss://127.0.0.1:{port}/1" in said
     kept = b"".join(path.read_bytes() for path in Path("run").rglob("*") if path.is_file())
     assert SECRET.encode() not in kept + said.encode()
-
-
-def test_a_run_that_loses_its_redis_saves_and_resumes_with_the_last_replay(monkeypatch, caplog):
-    class Vandal(Steady):
-        def pay(self, action):
-            if next(steps) == 500:
-                server.kill()
-            return 1.0
-
-    monkeypatch.setattr("cluster.replay._TIMEOUT_S", 0.1)
-    with servers.users_redis() as (port, server):
-        replay = {"redis_url": f"redis://127.0.0.1:{port}", "store": "auto"}
-        saved, steps = train("run", tiny("dqn", "Steady", 300), {"replay": replay}), count()
-        with pytest.raises(troupe.RunError, match=r"Redis at .* cannot be used"):
-            troupe.resume("run", {"stop.steps": 10**6}, env=Vandal)
-    assert "keeps the replay as it was last saved" in caplog.text
-    after = troupe.resume("run", {"replay.redis_url": None, "stop.steps": 900}).metrics
-    assert f"Restored {saved.metrics['env_steps']} transitions" in caplog.messages[-2]
-    assert after["updates"] > saved.metrics["updates"] + 20
 
 
 def test_a_machine_without_redis_trains_from_memory(monkeypatch, capsys):

@@ -32,7 +32,7 @@ def wired():
         for _ in range(packets):
             actor.collect(Place(0, 1, 0))
         stack.enter_context(closing(actor))
-        return actor, learner, learner._feed._client, unrolls
+        return actor, learner, learner._feed.client, unrolls
 
     with ExitStack() as stack:
         yield wire
@@ -212,7 +212,7 @@ def test_a_resumed_run_has_its_replay_whatever_the_store():
 
 
 def test_a_capacity_that_cannot_fit_ends_the_run_at_its_first_packet(monkeypatch):
-    monkeypatch.setattr("replay_server.shard.free_memory", lambda: 4 * 10**7)
+    monkeypatch.setattr("replay_server.housing.free_memory", lambda: 4 * 10**7)
     with pytest.raises(troupe.InputError, match=r"replay\.capacity: At \d+ bytes each"):
         train("run", tiny("apex", "Clock"))
     assert lines("run", "metrics")[-1]["actor_restarts"] == 0

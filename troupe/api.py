@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,13 @@ from actors.onnx_export import export_policy
 from actors.settings import EnvSettings
 from actors.trained_policy import TrainedPolicy
 from actors.video import record
+from cluster import mirror
+from cluster.ray_start import environment, joined_ray
 from cluster.resolution import Resolved, resolve
 from cluster.run_folder import RunFolder
+from cluster.schema import Experiment
 from cluster.training import Run, run_training
-from cluster.validation import Tree
+from cluster.validation import Tree, validate
 from learner.checkpoints import Checkpoint
 from troupe import experiments
 from troupe.progress import Progress
@@ -36,24 +40,32 @@ def train(
     *,
     env: Factory | None = None,
     started: float | None = None,
+    or_resume: bool = False,
 ) -> Run:
     """Train a recipe, a YAML file or a dict, changed by `overrides` such as {"actors.count": 4}.
 
-    `env` is a function that builds one env, in place of `env.id`.
-    The run's seconds count from `started`, a `time.monotonic()` that defaults to now.
+    `env` is a function that builds one env, in place of `env.id`. With `or_resume`, a run that
+    `out` or its mirror already holds goes on. The run's seconds count from `started`, a
+    `time.monotonic()` that defaults to now.
     """
     started = started or time.monotonic()
     tree, name = experiments.load(experiment)
-    resolved = resolve(*experiments.with_factory(experiments.override(tree, overrides or {}), env))
-    settings = resolved.experiment
-    if settings.out is None:
-        folder = RunFolder.named(name or f"{settings.env.id}-{settings.algorithm.name}")
-    else:
-        folder = RunFolder(settings.out)
-    folder.require_unused()
-    with folder.lock():
-        folder.require_unused()  # Another command may have finished here in the meantime.
-        return _run(resolved, folder, None, started)
+    tree, env = experiments.with_factory(experiments.override(tree, overrides or {}), env)
+    if or_resume and (begun := _begun_run(validate(tree))):
+        del tree["out"]
+        return resume(begun, tree, env=env, started=started)
+    with _resolving(tree, env) as resolved:
+        settings = resolved.experiment
+        if settings.out is None:
+            folder = RunFolder.named(name or f"{settings.env.id}-{settings.algorithm.name}")
+        else:
+            folder = RunFolder(settings.out)
+        # A run that was killed before its first checkpoint has nothing to lose.
+        is_blank = or_resume and not any(line["env_steps"] for line in folder.recent_metrics())
+        folder.require_unused(is_blank)
+        with folder.lock():
+            folder.require_unused(is_blank)  # Another command may have finished here meanwhile.
+            return _run(resolved, folder, None, started)
 
 
 def resume(
@@ -63,33 +75,28 @@ def resume(
     env: Factory | None = None,
     started: float | None = None,
 ) -> Run:
-    """Go on from the run's newest whole checkpoint. Limits count from the start of the run."""
-    started = started or time.monotonic()
+    """Go on from the newest whole checkpoint of a run folder, or of a run's mirror.
+
+    Limits count from the start of the run.
+    """
+    started, overrides = started or time.monotonic(), dict(overrides or {})
+    if mirror.is_url(run):
+        run = mirror.fetch(str(run), overrides.pop("out", None)).path
+    if "out" in overrides:
+        raise InputError("out cannot change on resume. Copy the folder, and resume the copy.")
     folder = RunFolder(run)
     folder.require_checkpoint()
     with folder.lock():
         checkpoint = folder.load_checkpoint()
-        saved = checkpoint.run["config"]
-        # The settings come from config.yaml, so that edits to it count and are never overwritten.
-        tree = experiments.load(folder.config)[0] if folder.config.exists() else saved
-        for dotted in checkpoint.run["machine_keys"]:
-            section, key = dotted.split(".")
-            if (
-                isinstance(tree.get(section), dict)
-                and tree[section].get(key) == saved[section][key]
-            ):
-                tree = experiments.override(tree, {dotted: "auto"})
-        if "out" in (overrides or {}):
-            raise InputError("out cannot change on resume. Copy the folder, and resume the copy.")
-        tree = experiments.override(tree, overrides or {})
-        _require_same_policy(saved, tree)
-        resolved = resolve(tree, env)
-        if not resolved.setup.spec.fits(checkpoint.spec):
-            raise InputError(
-                "The env's spaces or the network are no longer those that the run was trained "
-                "with. Undo the change, or start a new run."
-            )
-        return _run(resolved, folder, checkpoint, started)
+        tree = experiments.override(_settings_to_resume(folder, checkpoint), overrides)
+        _require_same_policy(checkpoint.run["config"], tree)
+        with _resolving(tree, env) as resolved:
+            if not resolved.setup.spec.fits(checkpoint.spec):
+                raise InputError(
+                    "The env's spaces or the network are no longer those that the run was trained "
+                    "with. Undo the change, or start a new run."
+                )
+            return _run(resolved, folder, checkpoint, started)
 
 
 def load_policy(run: RunPath, *, best: bool = False) -> TrainedPolicy:
@@ -151,6 +158,39 @@ def _source(checkpoint: Checkpoint, factory: Factory | None) -> EnvSource:
     return source.starting_at(_training_copies(checkpoint))
 
 
+def _begun_run(given: Experiment) -> Path | None:
+    if given.out is None:
+        raise InputError("--or-resume needs to know where the run is. Set out.")
+    folder = RunFolder(given.out)
+    if folder.has_checkpoint():
+        return folder.path
+    url = given.checkpoint.mirror and mirror.url_of(given.checkpoint.mirror, folder)
+    with environment(given.cluster.runtime_env.variables()):
+        return mirror.fetch(url, given.out).path if url and mirror.holds_run(url) else None
+
+
+def _settings_to_resume(folder: RunFolder, checkpoint: Checkpoint) -> Tree:
+    """They come from config.yaml, so that edits to it count and are never overwritten."""
+    saved = checkpoint.run["config"]
+    tree = experiments.load(folder.config)[0] if folder.config.exists() else saved
+    for dotted in checkpoint.run["machine_keys"]:
+        section, key = dotted.split(".")
+        if isinstance(tree.get(section), dict) and tree[section].get(key) == saved[section][key]:
+            tree = experiments.override(tree, {dotted: "auto"})
+    return tree
+
+
+@contextmanager
+def _resolving(tree: Tree, factory: Factory | None) -> Iterator[Resolved]:
+    """Within the block, the experiment's variables are set and its cluster is joined."""
+    given = validate(tree)
+    given.stop.require_limit()
+    with environment(given.cluster.runtime_env.variables()), ExitStack() as stack:
+        if given.cluster.is_joined:
+            stack.enter_context(joined_ray(given.cluster.address))
+        yield resolve(tree, factory)
+
+
 def _require_same_policy(before: Tree, after: Tree) -> None:
     fixed = [
         ("algorithm", "name"),
@@ -164,7 +204,7 @@ def _require_same_policy(before: Tree, after: Tree) -> None:
     ]
     for section, key in [*fixed, *(("network", key) for key in before["network"])]:
         was, keys = before[section].get(key), after.get(section)
-        if was is not None and isinstance(keys, dict) and keys.get(key, was) != was:
+        if was is not None and isinstance(keys, dict) and keys.get(key, was) not in (was, "auto"):
             raise InputError(
                 f"{section}.{key} cannot change on resume: the run has {was}. Start a new run."
             )

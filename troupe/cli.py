@@ -12,8 +12,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from actors.errors import InputError, RunError
+from troupe import cluster_commands, live_commands
 from troupe import recipes as recipe_files
+from troupe.command_support import (
+    ClusterOption,
+    DownWhenDone,
+    DryRun,
+    ExperimentWords,
+    OrResume,
+    find_users_modules,
+    reporting_errors,
+    say,
+)
 from troupe.replay_command import replay_server
 
 if TYPE_CHECKING:
@@ -30,32 +40,19 @@ app = typer.Typer(
 )
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 BestOption = Annotated[bool, typer.Option("--best", help="Take the best policy, not the newest.")]
-ExperimentWords = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[EXPERIMENT] [KEY=VALUE]...",
-        help="A YAML file or a recipe, then overrides such as stop.steps=1e5.",
-    ),
-]
 
 
 @contextmanager
 def _command() -> Iterator[None]:
     """Load troupe, keep stdout for results, and turn failures into messages and exit statuses."""
-    import troupe.api  # noqa: F401
+    find_users_modules()
     from cluster.signals import Interrupted
 
-    # Last and only now, so that the user's modules are found but hide none of ours.
-    sys.path.append(str(Path.cwd()))
     try:
-        with redirect_stdout(sys.stderr):
+        with reporting_errors(), redirect_stdout(sys.stderr):
             yield
-    except (InputError, RunError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
     except Interrupted as stop:
-        command = shlex.join(["troupe", "resume", str(stop.path)])
-        print(f"Stopped and saved. To go on: {command}", file=sys.stderr)
+        say(f"Stopped and saved. To go on: {shlex.join(['troupe', 'resume', str(stop.path)])}")
         raise typer.Exit(128 + stop.signum) from None
 
 
@@ -71,24 +68,33 @@ def _report(run: "Run") -> None:
 
 
 @app.command()
-def train(words: ExperimentWords = None) -> None:
+def train(words: ExperimentWords = None, or_resume: OrResume = False) -> None:
     """Train an experiment, and print its run folder."""
     with _command():
         from troupe import api, experiments
 
-        run = api.train(*experiments.parse_words(words or []), started=_STARTED)
+        run = api.train(
+            *experiments.parse_words(words or []), started=_STARTED, or_resume=or_resume
+        )
     _report(run)
 
 
 @app.command()
 def resume(
-    path: RunArgument,
+    path: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or a mirror's URL.")],
     words: Annotated[
         list[str] | None,
         typer.Argument(metavar="[KEY=VALUE]...", help="Overrides, such as a higher stop.steps."),
     ] = None,
+    cluster: ClusterOption = None,
+    down_when_done: DownWhenDone = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Go on from a run's newest whole checkpoint."""
+    if cluster:
+        return cluster_commands.resume(path, words or [], cluster, down_when_done, dry_run)
+    if down_when_done or dry_run:
+        raise typer.BadParameter("--down-when-done and --dry-run go with --cluster.")
     with _command():
         from troupe import api, experiments
 
@@ -181,6 +187,8 @@ def doctor(words: ExperimentWords = None) -> None:
     raise typer.Exit(2 if any(finding.level == "fix" for finding in findings) else 0)
 
 
+for command in (*live_commands.COMMANDS, *cluster_commands.COMMANDS):
+    app.command()(command)
 app.command(name="replay-server")(replay_server)
 
 

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -48,10 +49,15 @@ def replay_server(
     ] = None,
     tls_cert: Annotated[Path | None, _pem("Serve TLS with this PEM certificate.")] = None,
     tls_key: Annotated[Path | None, _pem("The certificate's private key.")] = None,
+    metrics_host: Annotated[str, Option(help="Of the Prometheus endpoint.")] = "127.0.0.1",
+    metrics_port: Annotated[int, Option(min=0, max=65_535, help="0 takes a free one.")] = 0,
 ) -> None:
     """Serve a prioritised replay to any program, and print its address."""
     from replay_server.errors import ReplayError
-    from replay_server.shard import ShardConfig, open_shard
+    from replay_server.exporter import export
+    from replay_server.housing import open_shard
+    from replay_server.metrics import families
+    from replay_server.shard import ShardConfig
     from replay_server.transport import check_exposure, serve
 
     token = os.environ.get("TROUPE_REPLAY_TOKEN", "").strip()
@@ -79,8 +85,20 @@ def replay_server(
             redis_url,
             password,
         )
-        with open_shard(config) as shard, serve(shard, host, port, token, tls) as address:
+        with ExitStack() as stack:
+            shard = stack.enter_context(open_shard(config))
+            address = stack.enter_context(serve(shard, host, port, token, tls))
+            try:
+                url = stack.enter_context(
+                    export(lambda: families(shard), metrics_host, metrics_port)
+                )
+            except OSError as error:
+                raise ReplayError(
+                    f"Cannot listen on {metrics_host}:{metrics_port} ({error.strerror}). Change "
+                    "--metrics-host or --metrics-port."
+                ) from error
             print(f"Serving up to {capacity:,} items from {shard.place}.", file=sys.stderr)
+            print(f"Metrics: {url}", file=sys.stderr)
             print(address, flush=True)
             stopped.wait()
     except ReplayError as error:

@@ -13,6 +13,7 @@ from typing import Any
 
 from actors.env_lookup import Factory
 from actors.errors import InputError, RunError
+from cluster.mirror import url_of
 from cluster.resolution import resolve
 from cluster.run_folder import RunFolder
 from cluster.training import Run
@@ -102,8 +103,11 @@ def sweep(
         stem, runs = f"{number:02d}" + re.sub(r"[^\w.=-]+", "_", label)[:50], []
         for seed in range(first.seed, first.seed + seeds):
             folder = path / f"{stem}-seed={seed}"
+            own = {"seed": seed, "out": folder}
+            if first.checkpoint.mirror:  # Other sweeps have runs of the same names.
+                own["checkpoint.mirror"] = url_of(first.checkpoint.mirror, RunFolder(path))
             try:
-                runs.append(api.train(tree, values | {"seed": seed, "out": folder}, env=env))
+                runs.append(api.train(tree, values | own, env=env))
             except (InputError, RunError) as error:
                 log.warning("%s failed, and the sweep goes on: %s", folder.name, error)
         points.append(Point(values, runs, seeds - len(runs)))

@@ -1,0 +1,64 @@
+"""Algorithms that are changed just enough to measure one thing."""
+
+import time
+
+from learner.algorithms import apex, impala
+from learner.protocol import Algorithm, Order, Params
+from learner.replay_learning import ReplayActor, ReplayLearner
+
+
+class RepeatingActor(impala.ImpalaActor):
+    """Plays one real unroll, and then sends it again and again."""
+
+    packet_once = None
+
+    def collect(self, task):
+        self.packet_once = self.packet_once or super().collect(task)
+        return self.packet_once
+
+
+class IdleLearner(impala.ImpalaLearner):
+    """Its batches are joined and stacked as ever, and nothing is learned from them."""
+
+    first = None
+
+    def learn_from(self, batch):
+        return {}
+
+    def orders(self, actors):
+        """With no updates, the first parameters stay current."""
+        self.first = self.first or Params(0, self.policy.export())
+        return ((actor, Order(self.first, 0)) for actor in self.inbox.assign(actors, 0))
+
+
+class FillingActor(ReplayActor):
+    """Inserts each of its first real unrolls many times, so that a million are soon stored."""
+
+    inserted = 0
+
+    def _insert(self, rows, priorities, keep):
+        for _ in range(200 if self.inserted < 10**6 else 1):
+            super()._insert(rows, priorities, keep)
+            self.inserted += keep.sum()
+        return True
+
+
+class TimedLearner(ReplayLearner):
+    """Reports the longest time between two updates since it last saved."""
+
+    longest_s, updated_at = 0.0, None
+
+    def update(self):
+        if (figures := super().update()) is None:
+            return None
+        now = time.perf_counter()
+        self.longest_s, self.updated_at = max(self.longest_s, now - (self.updated_at or now)), now
+        return figures | {"longest_gap_s": self.longest_s}
+
+    def state_dict(self):
+        self.longest_s = 0.0
+        return super().state_dict()
+
+
+Intake = Algorithm(impala.ImpalaSettings, RepeatingActor, IdleLearner)
+Filling = Algorithm(apex.ApexSettings, FillingActor, TimedLearner)

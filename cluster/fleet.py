@@ -1,0 +1,45 @@
+"""A run's share of a Ray cluster, whose nodes come and go."""
+
+import logging
+import time
+from contextlib import ExitStack
+
+import ray
+
+from cluster import placement
+from cluster.ray_pool import RayPool
+from cluster.resolution import Resolved
+
+log = logging.getLogger("troupe")
+
+
+class Fleet:
+    def __init__(self, resolved: Resolved, pool: RayPool, stack: ExitStack) -> None:
+        experiment, self._pool = resolved.experiment, pool
+        self._actors, self._most = experiment.actors, resolved.most_actors
+        self._reserved = (
+            placement.reserve_for_learner(experiment.learner, stack) if self._most else {}
+        )
+        self._reports, self._quiet_since = 0, time.monotonic()
+
+    def count(self) -> int:
+        """What `actors.count: auto` comes to now."""
+        room = placement.capacity(self._actors.bundle, self._reserved, self._pool.avoided)
+        # With no room, one actor waits, and so brings the first worker.
+        return min(self._most, self._actors.max or max(1, room))
+
+    def report(self, wanted: int) -> None:
+        """Now and then, say what the actors without a place are waiting for."""
+        unplaced, now = len(self._pool.unplaced()), time.monotonic()
+        if not unplaced:
+            self._reports, self._quiet_since = 0, now
+        elif now - self._quiet_since > placement.report_interval(self._reports):
+            why = placement.shortage(self._actors.bundle)
+            log.warning("%d of %d actors are waiting for a place. %s", unplaced, wanted, why)
+            self._reports, self._quiet_since = self._reports + 1, now
+
+    def name(self, node: str) -> str:
+        return next((n["NodeManagerAddress"] for n in ray.nodes() if n["NodeID"] == node), node)
+
+    def avoid(self, node: str) -> None:
+        self._pool.avoided.add(node)

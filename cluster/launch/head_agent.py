@@ -1,0 +1,120 @@
+"""The head's end of troupe's cluster commands: `head_agent VERB`, with JSON in and out."""
+
+import json
+import logging
+import os
+import secrets
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+from actors.errors import InputError, RunError
+from cluster.launch.head_files import MONITOR, RUNS, JobFolder, all_jobs
+
+_DASHBOARD = f"http://127.0.0.1:{os.environ.get('TROUPE_DASHBOARD_PORT', 8265)}"
+_POLL_S = 0.25
+
+
+def runs() -> list[dict[str, Any]]:
+    return [job.describe() for job in all_jobs()]
+
+
+def config(job_id: str) -> str:
+    return JobFolder(job_id).run.config.read_text("utf-8")
+
+
+def create(name: str, ray_version: str) -> str:
+    """Make the folders for a new run, and return its job's id."""
+    if version("ray").split(".")[:2] != ray_version.split(".")[:2]:
+        raise InputError(
+            f"The cluster has Ray {version('ray')}, and this troupe needs {ray_version}. "
+            "Bring it up to date by troupe up."
+        )
+    for job in all_jobs():
+        if job.run.path.name == name:
+            if job.run.has_checkpoint() or job.describe()["is_live"]:
+                raise InputError(
+                    f"The cluster already has a run called {name}. Change out, or go on with it by "
+                    "troupe resume --cluster."
+                )
+            shutil.rmtree(job.run.path)  # It never began to train.
+            shutil.rmtree(job.path)
+    job = JobFolder(secrets.token_hex(8))
+    for folder in (job.code, RUNS / name):
+        folder.mkdir(parents=True, exist_ok=True)
+    job.link.symlink_to(RUNS / name)
+    return job.id
+
+
+def start(job_id: str, orders: dict[str, Any], runtime_env: dict[str, Any]) -> int | None:
+    """Submit the job, and show its log until it trains. Return its exit status if it ends first."""
+    from ray.job_submission import JobSubmissionClient
+
+    logging.disable(logging.INFO)
+    job = JobFolder(job_id)
+    job.exit_status.unlink(missing_ok=True)
+    began = time.time()
+    job.orders.write_text(json.dumps(orders | {"launch": secrets.token_hex(8)}))
+    with job.run.log.open("a+", encoding="utf-8", errors="replace") as log:
+        try:
+            client = JobSubmissionClient(_DASHBOARD)
+            submission = client.submit_job(
+                entrypoint=f"exec python -m cluster.launch.job {job.id}",
+                runtime_env=runtime_env | {"working_dir": str(job.code)},
+            )
+        except Exception as error:
+            raise InputError(
+                f"Ray on the head does not take the job ({error!s:.300}). Restart it by troupe up."
+            ) from error
+        while True:
+            info, is_over = client.get_job_info(submission), job.exit_status.exists()
+            is_training = (
+                job.describe()["state"] == "running" and job.run.status.stat().st_mtime >= began
+            )
+            time.sleep(_POLL_S)
+            print(log.read(), end="", file=sys.stderr, flush=True)
+            if is_over or is_training:
+                return int(job.exit_status.read_text()) if is_over else None
+            if info.status.is_terminal():
+                raise InputError(
+                    f"The job did not start. Check cluster.runtime_env.\n{info.message}"
+                )
+
+
+def wait(job_id: str) -> int:
+    """Until the job's training has ended; return its exit status."""
+    job = JobFolder(job_id)
+    while job.is_supervised():
+        time.sleep(1)
+    return int(job.exit_status.read_text()) if job.exit_status.exists() else 1
+
+
+def mark_pulled(job_id: str, stamp: int) -> None:
+    """Unless the run has gone on since `runs` gave this stamp."""
+    job = JobFolder(job_id)
+    if (now := job.describe())["stamp"] == stamp and not now["is_live"]:
+        job.run.copied.touch()
+
+
+def ports() -> dict[str, int]:
+    from cluster.monitoring import is_listening
+
+    with suppress(FileNotFoundError):
+        found = json.loads((MONITOR / "ports.json").read_text())
+        if is_listening(found["prometheus"]):
+            return found
+    raise InputError("Prometheus is not running on the head. Start it again by troupe up.")
+
+
+_VERBS: list[Callable[..., Any]] = [runs, config, create, start, wait, mark_pulled, ports]
+
+if __name__ == "__main__":
+    verb = next(each for each in _VERBS if each.__name__ == sys.argv[1])
+    try:
+        print(json.dumps({"result": verb(**json.load(sys.stdin))}))
+    except (InputError, RunError) as error:
+        print(json.dumps({"error": str(error), "is_input": isinstance(error, InputError)}))

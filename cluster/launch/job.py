@@ -1,0 +1,58 @@
+"""What Ray runs for `troupe submit`: `job ID`. It trains, and resumes if the learner is killed."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+from cluster.deploy import DEPLOY
+from cluster.launch.head_files import JobFolder, all_jobs
+from cluster.run_folder import RunFolder, write_whole
+
+_KILLS_IN_A_ROW, _HEALTHY_S = 3, 600.0
+_BAD_INPUT = 2
+
+
+def _train(job: JobFolder, words: list[str]) -> int:
+    kills, run = 0, job.run
+    words = [*words, "cluster.address=auto"]
+    with run.log.open("ab", buffering=0) as log:
+        while True:
+            started = time.monotonic()
+            command = [sys.executable, "-m", "troupe", *words]
+            status = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=log).returncode
+            kills = 1 if time.monotonic() - started > _HEALTHY_S else kills + 1
+            if status >= 0 or status == -signal.SIGTERM or kills >= _KILLS_IN_A_ROW:
+                return status if status >= 0 else 1
+            log.write(
+                f"The learner was killed by signal {-status}, and is started again.\n".encode()
+            )
+            if run.has_checkpoint():
+                words = ["resume", str(run.path), "cluster.address=auto"]
+
+
+def _end_cluster_when_safe(job: JobFolder, orders: str) -> None:
+    while job.orders.read_text() == orders:  # A later command for this run calls it off.
+        if all(each.describe()["is_safe"] for each in all_jobs()):
+            # It begins by stopping Ray, and with that this process.
+            subprocess.run(["setsid", "--fork", "bash", DEPLOY / "node.sh", "down"], check=True)
+            return
+        time.sleep(1)
+
+
+def main(job: JobFolder) -> int:
+    orders = json.loads(text := job.orders.read_text())
+    signal.signal(signal.SIGTERM, lambda *_: None)  # Ray signals the learner too; wait for it.
+    with RunFolder(job.path).lock():
+        words = [word.replace("{run}", str(job.run.path)) for word in orders["command"]]
+        status = _train(job, words + orders["overrides"])
+        write_whole(job.exit_status, str(status))
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if orders["down_when_done"] and (status != _BAD_INPUT or job.run.has_checkpoint()):
+        _end_cluster_when_safe(job, text)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(JobFolder(sys.argv[1])))

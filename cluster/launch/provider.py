@@ -1,0 +1,109 @@
+"""Creating, finding and ending a cluster's machines, through Ray's launcher."""
+
+import json
+import logging
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+from actors.errors import InputError, RunError
+from cluster.ray_start import environment
+
+Config = dict[str, Any]
+_LAUNCHER = {"RAY_USAGE_STATS_ENABLED": "0"}
+_CLOUDS = {"aws": "aws configure", "gcp": "gcloud auth application-default login"}
+
+
+def check(config: Any, name: str) -> Config:
+    """Refuse what Ray's schema or troupe would, without asking any cloud."""
+    from jsonschema import ValidationError
+    from ray.autoscaler._private.util import validate_config
+
+    if not isinstance(config, dict) or not isinstance(config.get("provider"), dict):
+        raise InputError(f"{name} is no Ray cluster file. `troupe template` prints one.")
+    if blanks := sorted(set(re.findall(r"CHANGE_ME\w*", json.dumps(config)))):
+        raise InputError(f"{name} still has {', '.join(blanks)}. Its comments say what goes there.")
+    if config.get("docker"):
+        raise InputError(f"{name} has a docker section, which troupe does not support. Remove it.")
+    try:
+        with _quietly():
+            from ray.autoscaler.sdk import fillout_defaults
+
+            validate_config(fillout_defaults(config))
+    except ValidationError as error:
+        where = ".".join(map(str, error.absolute_path)) or "the top level"
+        raise InputError(f"{name}, at {where}: {error.message}. Correct that.") from error
+    except Exception as error:
+        raise _explain(config, error, InputError) from error
+    return config
+
+
+def is_own_machines(config: Config) -> bool:
+    return "head_ip" in config["provider"]
+
+
+def locate_head(config: Config) -> tuple[str, Config] | None:
+    """Its address and how to log in, unless the cloud has no head."""
+    if is_own_machines(config):  # Ray's own record of these would not outlast a reboot.
+        provider = config["provider"]
+        return provider.get("external_head_ip") or provider["head_ip"], config["auth"]
+    with _launcher(config, InputError) as (sdk, file):
+        auth = sdk.bootstrap_config(config)["auth"]
+        try:
+            return sdk.get_head_node_ip(file), auth
+        except RuntimeError:
+            return None
+
+
+def create(config: Config) -> None:
+    with _launcher(config, RunError) as (sdk, file):
+        sdk.create_or_update_cluster(file, no_config_cache=True)
+
+
+def terminate(config: Config) -> None:
+    """Not as `ray down` does it, which stops every Ray on the head, ours or not."""
+    with _launcher(config, RunError) as (sdk, file):
+        from ray.autoscaler._private.providers import _get_node_provider
+
+        sdk.teardown_cluster(file, workers_only=True)
+        provider = _get_node_provider(
+            sdk.bootstrap_config(config)["provider"], config["cluster_name"]
+        )
+        provider.terminate_nodes(provider.nodes_for_teardown({}))
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    with environment(_LAUNCHER), redirect_stdout(sys.stderr):
+        logging.getLogger("ray").setLevel(logging.WARNING)
+        yield
+
+
+@contextmanager
+def _launcher(config: Config, kind: type[Exception]) -> Iterator[tuple[Any, str]]:
+    from ray.autoscaler import sdk
+
+    with _quietly(), tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+        json.dump(config, file, ensure_ascii=False)
+        file.flush()
+        try:
+            yield sdk, file.name
+        except (Exception, SystemExit) as error:
+            raise _explain(config, error, kind) from error
+
+
+def _explain(config: Config, error: BaseException, kind: type[Exception]) -> Exception:
+    cloud = config["provider"].get("type")
+    chain = [error]
+    while cause := chain[-1].__cause__ or chain[-1].__context__:
+        chain.append(cause)
+    if cloud in _CLOUDS and any(isinstance(each, ImportError) for each in chain):
+        return InputError(f"The {cloud} launcher is not installed. Install troupe's {cloud} extra.")
+    if cloud in _CLOUDS and re.search(
+        "Credentials|ExpiredToken|AuthFailure|RefreshError", repr(chain)
+    ):
+        return InputError(f"There are no valid credentials for {cloud}. Run: {_CLOUDS[cloud]}")
+    return kind(f"Ray's launcher failed: {error!s:.1000}")

@@ -1,0 +1,78 @@
+"""Taking checkpoints. Training pauses only for the copy; a thread writes it, and the replay."""
+
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+
+from cluster.best import Best
+from cluster.mirror import Mirror
+from cluster.replay import RunReplay
+from cluster.reporter import Reporter
+from cluster.run_folder import RunFolder
+from cluster.schema import CheckpointSettings
+from cluster.tally import Tally
+from learner import checkpoints
+from learner.checkpoints import Checkpoint, State, detached
+from learner.protocol import Learner
+
+
+class Saver:
+    def __init__(
+        self,
+        folder: RunFolder,
+        settings: CheckpointSettings,
+        run: State,
+        *,
+        learner: Learner,
+        tally: Tally,
+        reporter: Reporter,
+        replay: RunReplay | None,
+        mirror: Mirror | None,
+    ) -> None:
+        """`run` is what every checkpoint says of the run, beside its tally and replay."""
+        self.best = Best(folder.best, learner.policy, tally)
+        self._folder, self._settings, self._run = folder, settings, run
+        self._learner, self._tally, self._reporter = learner, tally, reporter
+        self._replay, self._mirror = replay, mirror
+        self._thread = ThreadPoolExecutor(1, "troupe-saver")
+        self._writing: Future[None] | None = None
+        self.close = self._thread.shutdown
+
+    def save_if_due(self) -> None:
+        """Raises if the last one could not be written."""
+        if self._writing and not self._writing.done():
+            return
+        self._finish()
+        if time.monotonic() - self._tally.saved_at >= self._settings.every_s:
+            self._begin()
+
+    def save(self) -> None:
+        self._finish()
+        self._begin()
+        self._finish()
+
+    def _begin(self) -> None:
+        self._reporter.report()
+        policy, run = self._learner.policy, self._run | {"tally": self._tally.state_dict()}
+        parts = map(detached, (policy.state_dict(), self._learner.state_dict(), run))
+        checkpoint, best = Checkpoint(policy.spec, *parts), self.best.take_unsaved()
+        self._writing = self._thread.submit(self._write, checkpoint, best)
+
+    def _finish(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def _write(self, checkpoint: Checkpoint, best: Checkpoint | None) -> None:
+        folder, run = self._folder, checkpoint.run
+        run["replay"] = self._replay and self._replay.save()
+        path = checkpoints.save(folder.checkpoints, checkpoint, self._settings.keep)
+        self._tally.saved_at = time.monotonic()
+        if best:
+            checkpoints.write(folder.best, replace(best, run=best.run | {"config": run["config"]}))
+        if self._replay:
+            self._replay.prune(
+                [run["replay"] for run in checkpoints.run_states(folder.checkpoints)]
+            )
+        if self._mirror:
+            self._mirror.send(path, run["replay"])

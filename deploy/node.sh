@@ -1,0 +1,101 @@
+#!/usr/bin/env bash
+# All that troupe does on a cluster's node. `troupe up` copies it there, within ~/.troupe/bundle.
+#
+#   setup [head]         Install Python, Redis and troupe's requirements; on the head, monitoring too
+#   head [OPTION...]     Start Ray, Prometheus and Grafana. Options go to `ray start`
+#   worker [OPTION...]   Start Ray, and join $RAY_HEAD_IP
+#   stop                 Stop what this script started, and no other Ray
+#   troupe WORD...       Run the command, among the submitted runs
+set -euo pipefail
+
+PYTHON=3.11.17 MICROMAMBA=2.3.2-0 REDIS=8.8.0 PROMETHEUS=2.34.0 GRAFANA=11.6.0
+
+root=$HOME/.troupe
+export PATH=$root/env/bin:$root/grafana/bin:$root/bin:$PATH PYTHONPATH=$root/bundle
+export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=
+export RAY_process_group_cleanup_enabled=true RAY_JOB_STOP_WAIT_TIME_S=120 RAY_SCHEDULER_EVENTS=0
+unset OMP_NUM_THREADS PYTHONWARNINGS # Ray's launcher sets them.
+# The address at which the launcher reached this node, which in a cloud is its private one.
+read -r _ _ reached _ <<<"${SSH_CONNECTION:-}"
+address=${TROUPE_NODE_IP:-$reached}
+port=${TROUPE_RAY_PORT:-6379}
+mkdir -p "$root/runs" "$root/monitor" "$root/bin"
+chmod 700 "$root"
+cd "$root/runs"
+
+setup() {
+  local conda=64 go=amd64 packages=("python=$PYTHON" pip "redis-server=$REDIS")
+  [ "$(uname -m)" = x86_64 ] || conda=aarch64 go=arm64
+  [ "${1:-}" != head ] || packages+=("prometheus=$PROMETHEUS")
+  if ! command -v micromamba >/dev/null; then
+    curl -fsSL -o "$root/bin/micromamba" \
+      "https://github.com/mamba-org/micromamba-releases/releases/download/$MICROMAMBA/micromamba-linux-$conda"
+    chmod +x "$root/bin/micromamba"
+  fi
+  micromamba "$([ -d "$root/env/conda-meta" ] && echo install || echo create)" \
+    --yes --quiet --root-prefix "$root/conda" --prefix "$root/env" --channel conda-forge "${packages[@]}"
+  # Without a GPU, spare the node gigabytes of CUDA.
+  command -v nvidia-smi >/dev/null || python -m pip install --quiet --no-deps \
+    --index-url https://download.pytorch.org/whl/cpu "$(grep ^torch= "$root/bundle/requirements.txt")" || true
+  python -m pip install --quiet --requirement "$root/bundle/requirements.txt"
+  if [ "${1:-}" = head ] && [ ! -x "$root/grafana/bin/grafana" ]; then
+    mkdir -p "$root/grafana"
+    curl -fsSL "https://dl.grafana.com/oss/release/grafana-$GRAFANA.linux-$go.tar.gz" |
+      tar -xz --strip-components 1 -C "$root/grafana" || echo "There will be no Grafana." >&2
+  fi
+}
+
+# A service holds the lock on its pid file for as long as it lives, so a stale id is never signalled.
+is_running() { ! flock --nonblock --shared "$root/$1.pid" true; }
+
+# start NAME READY COMMAND...: in the background, until its log says READY.
+start() {
+  local name=$1 ready=$2
+  shift 2
+  stop "$name"
+  : >"$root/$name.log"
+  setsid --wait flock --close "$root/$name.pid" bash -c 'echo $$ >"$0"; exec "$@"' "$root/$name.pid" \
+    env PYTHONUNBUFFERED=1 "$@" </dev/null >>"$root/$name.log" 2>&1 &
+  until grep -q "$ready" "$root/$name.log"; do
+    if ! kill -0 $! 2>/dev/null; then
+      echo "$name did not start on $address. The end of $root/$name.log:" >&2
+      tail -n 15 "$root/$name.log" >&2
+      return 1
+    fi
+    sleep 0.2
+  done
+}
+
+stop() {
+  if is_running "$1"; then
+    kill "$(cat "$root/$1.pid")"
+    flock --wait 60 "$root/$1.pid" true
+  fi
+}
+
+start_ray() {
+  ulimit -n "$(ulimit -Hn)"
+  start ray "Ray runtime started" python -m ray.scripts.scripts start --block --disable-usage-stats \
+    ${address:+--node-ip-address="$address"} "$@"
+}
+
+command=$1
+shift
+case $command in
+setup) setup "$@" ;;
+head)
+  start_ray --head --port="$port" --dashboard-host=127.0.0.1 \
+    --dashboard-port="${TROUPE_DASHBOARD_PORT:-8265}" "$@"
+  start monitor Prometheus: python -m troupe monitor "$root/runs" --data "$root/monitor"
+  ;;
+worker) start_ray --address="$RAY_HEAD_IP:$port" "$@" ;;
+stop) stop monitor && stop ray ;;
+down)
+  exec >"$root/down.log" 2>&1
+  stop monitor && stop ray || true # The bill must stop whatever happens.
+  exec python -m cluster.launch.down_from_head
+  ;;
+agent) exec python -m cluster.launch.head_agent "$@" ;;
+troupe) exec python -m troupe "$@" ;;
+*) echo "node.sh has no command $command." >&2 && exit 2 ;;
+esac

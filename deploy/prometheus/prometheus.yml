@@ -1,0 +1,16 @@
+global:
+  scrape_interval: 5s
+  evaluation_interval: 15s
+
+rule_files: [alerts.yml]
+
+scrape_configs:
+  # `troupe monitor` rewrites its copy of targets.json as runs begin and end. The one beside this
+  # file is for compose.yaml.
+  - job_name: troupe
+    file_sd_configs:
+      - files: [targets.json]
+        refresh_interval: 5s
+    relabel_configs:
+      # A resumed run has a new port, and is still the same run.
+      - {source_labels: [run], target_label: instance}

@@ -1,0 +1,69 @@
+# A GPU head for the learner, and up to 100 spot workers, on AWS. Needs troupe's aws extra.
+#
+# CHANGE_ME_GROUP: a security group that admits SSH from you alone, and the nodes to each other.
+# Without one, Ray opens SSH to the world.
+#   group=$(aws ec2 create-security-group --group-name troupe --description troupe --query GroupId --output text)
+#   aws ec2 authorize-security-group-ingress --group-id $group --protocol tcp --port 22 --cidr YOUR_ADDRESS/32
+#   aws ec2 authorize-security-group-ingress --group-id $group --protocol all --source-group $group
+# CHANGE_ME_GPU_IMAGE, CHANGE_ME_IMAGE: the region's Ubuntu, with and without NVIDIA's driver.
+#   aws ssm get-parameters --query 'Parameters[].[Name,Value]' --names \
+#     /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id \
+#     /aws/service/canonical/ubuntu/server/24.04/stable/current/amd64/hvm/ebs-gp3/ami-id
+cluster_name: troupe
+auth_mode: token
+max_workers: 104
+upscaling_speed: 10
+idle_timeout_minutes: 3
+
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false # Terminate them; a stopped node's disk is still billed.
+auth:
+  ssh_user: ubuntu
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 0} # Its cores are for the learner and the replay.
+    node_config:
+      InstanceType: g6.4xlarge
+      ImageId: CHANGE_ME_GPU_IMAGE
+      SecurityGroupIds: &groups [CHANGE_ME_GROUP]
+      BlockDeviceMappings:
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
+  actors:
+    min_workers: 0
+    max_workers: 100
+    resources: {CPU: 16}
+    node_config:
+      InstanceType: c7a.4xlarge
+      ImageId: &image CHANGE_ME_IMAGE
+      SecurityGroupIds: *groups
+      InstanceMarketOptions: {MarketType: spot}
+      BlockDeviceMappings: &disk
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 40, VolumeType: gp3}}
+  replay: # On demand, and started only for an experiment with replay.resources: {replay: 1}
+    min_workers: 0
+    max_workers: 4
+    resources: {CPU: 0, replay: 1}
+    node_config:
+      InstanceType: r7a.xlarge
+      ImageId: *image
+      SecurityGroupIds: *groups
+      BlockDeviceMappings: *disk
+
+# Large assets: {~/assets: ./assets} copies a folder from here to every node.
+file_mounts: {}
+
+# All of these are written out, since Ray's defaults install a nightly build and open the dashboard.
+initialization_commands: []
+setup_commands: []
+head_setup_commands:
+  - bash ~/.troupe/bundle/troupe/deploy/node.sh setup head
+worker_setup_commands:
+  - bash ~/.troupe/bundle/troupe/deploy/node.sh setup
+head_start_ray_commands:
+  - bash ~/.troupe/bundle/troupe/deploy/node.sh head --autoscaling-config=$HOME/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - bash ~/.troupe/bundle/troupe/deploy/node.sh worker

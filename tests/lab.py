@@ -1,0 +1,242 @@
+"""Real Ray clusters on this machine, started by the shipped cluster file's own commands."""
+
+import getpass
+import json
+import os
+import re
+import secrets
+import shlex
+import site
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+from helpers import TROUPE, finish
+
+from cluster.deploy import DEPLOY
+from cluster.launch.bundles import write_node_bundle
+from cluster.monitoring import free_port
+from troupe import yaml_reader
+
+NODES = ("head", "worker1", "worker2")
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+SMALL = "--object-store-memory=200000000"
+
+
+def sh(*words):
+    return subprocess.run(list(map(str, words)), check=True, **PIPES).stdout
+
+
+def may_make_namespaces():
+    words = ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "true"]
+    return not os.environ.get("LAB_ON_LOOPBACK") and not subprocess.run(words, **PIPES).returncode
+
+
+class Lab(ExitStack):
+    """`folder` is the user's, on the laptop. The head has no CPUs, and each worker has one."""
+
+    def __init__(self, folder):
+        super().__init__()
+        # Ray's socket paths must stay short.
+        self.root = Path(self.enter_context(tempfile.TemporaryDirectory("", "l", "/tmp", True)))
+        self.folder, self.file = folder, self.root / "cluster.yaml"
+        self.config = yaml_reader.read_file(DEPLOY / "ray/machines.yaml")
+        self.config |= {"cluster_name": secrets.token_hex(4), "head_setup_commands": []}
+        self.config["worker_setup_commands"] = []
+        self.config["head_start_ray_commands"][0] += f" --num-cpus=0 {SMALL}"
+        self.config["worker_start_ray_commands"][0] += f" --num-cpus=1 {SMALL} $OPTIONS"
+        (self.root / "laptop").mkdir()
+        self.laptop_env = os.environ | {
+            "HOME": f"{self.root}/laptop",
+            "RAY_TMPDIR": f"{self.root}/laptop",
+        }
+        self.laptop = []
+        for name in NODES:
+            self._install(self.root / name)
+
+    def _install(self, home):
+        """In place of `node.sh setup`, which needs the internet: a Python with our packages."""
+        (home / ".troupe/env/bin").mkdir(parents=True)
+        (home / ".troupe/env/bin/python").symlink_to(sys._base_executable)
+        packages = Path(sysconfig.get_path("purelib", "posix_user", {"userbase": home / ".local"}))
+        packages.parent.mkdir(parents=True)
+        packages.symlink_to(site.getsitepackages()[0])
+
+    def options(self, name):
+        return '--resources={"replay":1}' if name == "worker2" else ""
+
+    def start(self, *words, env=None):
+        words = [*self.laptop, TROUPE, *map(str, words)]
+        env = self.laptop_env | (env or {})
+        return subprocess.Popen(words, cwd=self.folder, env=env, stdin=subprocess.DEVNULL, **PIPES)
+
+    def troupe(self, *words, status=0, env=None):
+        result = finish(self.start(*words, env=env))
+        assert result.returncode == status, result.stderr[-6000:]
+        return result
+
+    def run_folder(self, name):
+        return self.root / "head/.troupe/runs" / name
+
+
+class NamespaceLab(Lab):
+    """Each node has its own network, processes and files, and a real sshd. No route leads out."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.addresses = {name: f"10.77.0.{2 + i}" for i, name in enumerate(NODES)}
+        key = self.root / "key"
+        sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
+        self.config["auth"] = {"ssh_user": "root", "ssh_private_key": str(key)}
+        head, *workers = self.addresses.values()
+        self.config["provider"] |= {"head_ip": head, "worker_ips": workers}
+        self.file.write_text(json.dumps(self.config))
+        bridge = (
+            "ip link add hub type bridge; ip address add 10.77.0.1/24 dev hub; ip link set hub up"
+        )
+        switch = self._hold(["--net"], bridge)
+        self.laptop = ["nsenter", "--net", "--target", str(switch.pid)]
+        self._nodes = {name: self._boot(name, switch) for name in NODES}
+
+    def _hold(self, namespaces, script):
+        """A shell in new namespaces, which runs what it is sent and ends with us."""
+        words = ["unshare", *namespaces, "bash", "-e"]
+        shell = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.enter_context(shell)
+        self._tell(shell, f"ip link set lo up; {script}")
+        return shell
+
+    def _tell(self, shell, script):
+        print(f"{script}\necho done", file=shell.stdin, flush=True)
+        assert shell.stdout.readline() == "done\n"
+
+    def _boot(self, name, switch):
+        home, address = self.root / name, self.addresses[name]
+        users = re.sub(
+            r"^root:.*", f"root:*:0:0::{home}:/bin/bash", Path("/etc/passwd").read_text()
+        )
+        (home / "passwd").write_text(users)
+        (home / "hosts").write_text(f"127.0.0.1 localhost\n{address} {name}\n")
+        (home / "sshd").write_text(f"""
+            HostKey {self.root}/key
+            AuthorizedKeysFile {self.root}/key.pub
+            StrictModes no
+            PidFile none
+            SetEnv RAY_TMPDIR={home} AUTOSCALER_UPDATE_INTERVAL_S=1 'OPTIONS={self.options(name)}'
+        """)
+        hidden = [str(self.folder), *(f"{self.root}/{other}" for other in NODES if other != name)]
+        shell = self._hold(
+            ["--net", "--uts", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"],
+            f"""hostname {name}; mount -t tmpfs none /run; mkdir /run/sshd
+            mount --bind {home}/passwd /etc/passwd; mount --bind {home}/hosts /etc/hosts
+            cd /; for hidden in {shlex.join(hidden)}; do mount -t tmpfs none "$hidden"; done
+            """,
+        )
+        link = f"ip link add {name} type veth peer name eth0 netns {shell.pid}"
+        self._tell(switch, f"{link}; ip link set {name} master hub up")
+        self._tell(shell, f"ip address add {address}/24 dev eth0; ip link set eth0 up")
+        return shell
+
+    def up(self):
+        """With one of the two workers. Ray's autoscaler keeps trying to reach the other."""
+        self.add("head")
+        self.add("worker1")
+        self.troupe("up", self.file)
+
+    def add(self, name):
+        self._tell(self._nodes[name], f"/usr/sbin/sshd -f {self.root}/{name}/sshd")
+
+    def cut_off(self, name, is_cut=True):
+        self._tell(self._nodes[name], f"ip link set eth0 {'down' if is_cut else 'up'}")
+
+    def lose(self, name):
+        self._nodes[name].kill()
+
+    def processes(self, name):
+        return psutil.Process(self._nodes[name].pid).children(recursive=True)
+
+
+class LoopbackLab(Lab):
+    """Several raylets on loopback, for which no rights are needed. `ssh` is a stand-in."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.port, token = free_port(), secrets.token_hex(16)
+        self.node_env = {
+            "PATH": os.environ["PATH"],
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_HEAD_IP": "127.0.0.1",
+            "TROUPE_NODE_IP": "127.0.0.1",
+            "TROUPE_RAY_PORT": str(self.port),
+            "TROUPE_DASHBOARD_PORT": str(free_port()),
+        }
+        for name in NODES:
+            write_node_bundle(self.root / name / ".troupe/bundle")
+            (self.root / name / ".ray").mkdir()
+            (self.root / name / ".ray/auth_token").write_text(token)
+            (self.root / name / "ray_bootstrap_config.yaml").write_text("{}")
+            self.callback(self.lose, name)
+        self.config["auth"] = {"ssh_user": getpass.getuser()}
+        self.config["provider"] |= {"head_ip": "127.0.0.1", "worker_ips": []}
+        self.file.write_text(json.dumps(self.config))
+        stand_in = self.root / "laptop/ssh"
+        stand_in.write_text(f"""#!{sys.executable}
+import os, sys
+words = [word for word in sys.argv[1:] if not word.startswith("-o")]
+command = " ".join(words[3 if words[0] == "-l" else 1 :])
+os.execve("/bin/bash", ["bash", "-c", command], {self.env_of("head")!r})
+""")
+        stand_in.chmod(0o755)
+        self.laptop_env["PATH"] = f"{stand_in.parent}:{os.environ['PATH']}"
+
+    def env_of(self, name):
+        home = str(self.root / name)
+        return self.node_env | {"HOME": home, "RAY_TMPDIR": home, "OPTIONS": self.options(name)}
+
+    def up(self, autoscaling=None):
+        """`autoscaling` is a cluster file for Ray's fake node provider. Else one worker joins."""
+        (command,) = self.config["head_start_ray_commands"]
+        if autoscaling:
+            (self.root / "head/ray_bootstrap_config.yaml").write_text(json.dumps(autoscaling))
+        else:
+            command = re.sub(r"--autoscaling-config=\S+", "", command)
+        self._run("head", f"{command} --ray-client-server-port={free_port()}")
+        if not autoscaling:
+            self.add("worker1")
+
+    def add(self, name):
+        self._run(name, *self.config["worker_start_ray_commands"])
+
+    def cut_off(self, name, is_cut=True):
+        for process in self.processes(name):
+            with suppress(psutil.Error):
+                process.suspend() if is_cut else process.resume()
+
+    def lose(self, name):
+        for process in self.processes(name):
+            with suppress(psutil.Error):
+                process.kill()
+
+    def processes(self, name):
+        """Those with the node's home, which is ours alone."""
+        found = set()
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("HOME") == str(self.root / name):
+                    found |= {process, *process.children(recursive=True)}
+        return list(found)
+
+    def _run(self, name, command):
+        ports = (
+            f"--dashboard-agent-listen-port={free_port()} --min-worker-port=0 --max-worker-port=0"
+        )
+        result = subprocess.run(
+            ["bash", "-c", f"{command} {ports} --temp-dir=$HOME/ray"],
+            env=self.env_of(name),
+            **PIPES,
+        )
+        assert not result.returncode, result.stderr

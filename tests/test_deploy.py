@@ -1,0 +1,116 @@
+"""The files in deploy/, and what the cluster commands refuse before they reach a cluster."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from helpers import command, tiny, words
+from ruamel.yaml import YAML
+
+import troupe
+from cluster.deploy import DEPLOY
+from cluster.launch import bundles
+from cluster.resolution import resolve
+from troupe import experiments
+from troupe.clusters import Cluster
+from troupe.submission import Submission
+
+
+def filled_in(name):
+    text = re.sub(r"CHANGE_ME\w*", "127.0.0.1", (DEPLOY / f"ray/{name}.yaml").read_text())
+    Path("cluster.yaml").write_text(text, "utf-8-sig", newline="\r\n")
+    return Path("cluster.yaml")
+
+
+@pytest.mark.parametrize("name", ["aws", "gcp", "machines"])
+def test_a_cluster_file_passes_rays_schema_and_keeps_none_of_its_unsafe_defaults(name):
+    from ray.autoscaler.sdk import fillout_defaults
+
+    with pytest.raises(troupe.InputError, match="still has CHANGE_ME"):
+        Cluster(DEPLOY / f"ray/{name}.yaml")
+    cluster = Cluster(filled_in(name))
+    config = fillout_defaults(cluster.config)
+    assert not re.search(r"0\.0\.0\.0|ray stop|ray-wheels", json.dumps(config))
+    assert config["auth_mode"] == "token"
+    assert name == "machines" or config["provider"]["cache_stopped_nodes"] is False
+    assert any("node.sh head" in line for line in cluster.plan())
+    Path("cluster.yaml").write_text(json.dumps(cluster.config | {"max_worker": 1}))
+    with pytest.raises(troupe.InputError, match="'max_worker' was unexpected"):
+        Cluster(Path("cluster.yaml"))
+
+
+def test_the_compose_file_is_valid_and_its_commands_and_the_rayjobs_resolve():
+    secrets = {"RAY_AUTH_TOKEN": "a", "TROUPE_REDIS_PASSWORD": "b"}
+    compose = ["docker-compose", "-f", DEPLOY / "compose.yaml", "config"]
+    services = YAML().load(subprocess.check_output(compose, env=os.environ | secrets))["services"]
+    ports = [port for service in services.values() for port in service.get("ports", [])]
+    assert [port["host_ip"] for port in ports] == ["127.0.0.1"] * 2
+    job, _ = YAML().load_all(DEPLOY / "rayjob.yaml")
+    for line in (services["head"]["command"][-1], job["spec"]["entrypoint"]):
+        given = line.partition("troupe train ")[2].replace("--or-resume", "").split()
+        recipe, overrides = experiments.parse_words([*given, "cluster.address=serial"])
+        tree = experiments.override(experiments.load(recipe)[0], overrides)
+        assert resolve(tree).experiment.metrics.port == 9464
+
+
+def test_promtool_accepts_the_scrape_settings_and_the_alerts_fire():
+    rules = Path(__file__).with_name("alerts_test.yml")
+    for check in (
+        ["check", "config", DEPLOY / "prometheus/prometheus.yml"],
+        ["test", "rules", rules],
+    ):
+        result = subprocess.run(["promtool", *check], capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_missing_cloud_credentials_are_one_message(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("AWS_") and "METADATA" not in name]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+    result = command(tmp_path, "up", filled_in("aws"))
+    assert result.returncode == 2
+    assert result.stderr.endswith("no valid credentials for aws. Run: aws configure\n")
+
+
+def test_an_address_with_no_ray_behind_it_is_one_message(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        address = {"cluster.address": f"127.0.0.1:{mute.getsockname()[1]}"}
+        result = command(tmp_path, "train", *words(tiny("a3c", "Steady") | address))
+    assert result.returncode == 2
+    assert re.fullmatch(r"Error: cluster.address: no Ray cluster answers at .*\n", result.stderr)
+
+
+def test_a_submission_takes_the_users_code_and_nothing_private(monkeypatch):
+    for name in (
+        "sim/__init__.py",
+        "sim/map.txt",
+        "notes.txt",
+        ".env",
+        "runs/a/status.json",
+        "actors.py",
+    ):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text("# text")
+
+    def sent(working_dir):
+        files = bundles.users_files([], working_dir)
+        return {str(place) for place, path in files.items() if path.is_relative_to(Path.cwd())}
+
+    assert sent(None) == {"sim/__init__.py", "sim/map.txt"}
+    assert sent(".") == {"sim/__init__.py", "sim/map.txt", "notes.txt"}
+    with pytest.raises(troupe.InputError, match=r"env_vars\.UNSET takes its value from"):
+        Submission.new("cartpole", {"cluster.runtime_env.env_vars.UNSET": None}, False)
+    monkeypatch.setattr(bundles, "MAX_BYTES", 10)
+    with pytest.raises(troupe.InputError, match="file_mounts"):
+        Submission.new("cartpole", {}, False)
+
+
+def test_a_dry_run_reaches_no_cluster(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    result = command(tmp_path, "submit", filled_in("machines"), "cartpole", "out=a b", "--dry-run")
+    assert "trains into ~/.troupe/runs/a b" in result.stdout, result.stderr

@@ -1,0 +1,35 @@
+"""A quick share of benchmarks/chaos.py, on real processes. Each fault checks its own outcome."""
+
+import chaos
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("family", "faults"),
+    [
+        ("a3c", ["kill_all_actors", "env_nan", "second_command", "fill_disk"]),
+        ("es", ["env_out_of_memory", "flip_byte"]),
+        ("apex", ["kill_replay_server", "kill_redis", "fill_redis", "stall_learner"]),
+    ],
+)
+def test_a_run_goes_on_through_faults(tmp_path, family, faults):
+    with chaos.Victim(tmp_path, family, seed=0) as run:
+        for fault in faults:
+            run.suffer(fault)
+    run.check_folder()
+    assert run.driver.returncode == 143
+
+
+def test_a_frozen_actor_does_not_hold_up_a_batch_and_its_late_packet_is_dropped(tmp_path):
+    run = chaos.Victim(tmp_path, "ppo", seed=0)
+    run.words.append("actors.timeout_s=600")
+    with run:
+        run.recover()
+        (actor := run.actors()[0]).suspend()
+        run.wait_for(lambda: run.now("actors") == 1, "the actor to be benched", 60)
+        updates = run.now("updates")
+        run.wait_for(lambda: run.now("updates") > updates + 1, "the other to go on", 60)
+        actor.resume()
+        run.recover()
+        assert run.now("dropped_packets") > 0
+        assert (run.now("actor_restarts"), run.now("policy_lag_max")) == (0, 0)

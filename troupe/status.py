@@ -1,0 +1,115 @@
+"""`troupe status`: how a run is doing, and what holds it back. It loads no torch."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cluster.run_folder import RunFolder
+from troupe import yaml_reader
+
+_WINDOW_S = 15.0
+_ACTORS_WAIT, _NOTABLE = 0.25, 0.3
+Line = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Status:
+    state: str  # running, finished, stopped, failed or killed
+    metrics: Line  # The last line of metrics.jsonl
+    metrics_url: str | None
+    steps_per_second: float
+    shares: dict[str, dict[str, float]]  # Of each role's recent time, by activity
+    bottleneck: str  # One word
+    advice: str
+
+    def summary(self) -> str:
+        now = self.metrics
+        score = "none yet" if now.get("return_mean") is None else f"{now['return_mean']:,.2f}"
+        rows = {
+            "State": f"{self.state} after {now.get('seconds', 0):,.0f} s",
+            "Score": score,
+            "Steps": f"{now.get('env_steps', 0):,}, lately {self.steps_per_second:,.0f} a second",
+            "Actors": f"{now.get('actors', 0)} alive of {now.get('actors_wanted', '?')} wanted; "
+            f"{now.get('actor_restarts', 0)} replaced so far",
+            **{
+                f"{role.title()} time": ", ".join(
+                    f"{k} {v:.0%}" for k, v in shares.items() if v > 0.005
+                )
+                for role, shares in self.shares.items()
+            },
+            "Bottleneck": self.advice,
+            "Metrics": self.metrics_url,
+        }
+        return "\n".join(f"{name:<14}{text}" for name, text in rows.items() if text)
+
+
+def _shares(role: str, first: Line, last: Line) -> dict[str, float]:
+    prefix = f"time/{role}_"
+    spent = {k[len(prefix) :]: v - first.get(k, 0) for k, v in last.items() if k.startswith(prefix)}
+    if role == "learner":  # An update waits for its batch first.
+        key = "replay_wait_seconds"
+        spent["replay"] = min(
+            spent.get("learning", 0), max(0, last.get(key, 0) - first.get(key, 0))
+        )
+        spent["learning"] = spent.get("learning", 0) - spent["replay"]
+    total = sum(spent.values())
+    return {name: seconds / total for name, seconds in spent.items()} if total else {}
+
+
+def _diagnose(now: Line, shares: dict[str, dict[str, float]], config: Line) -> tuple[str, str]:
+    actor, learner, algorithm = shares["actor"], shares["learner"], config["algorithm"]
+    if now.get("replay_up") == 0:
+        return "replay", "The replay, which is out of reach. The run's log says why."
+    if not now.get("actors") and now.get("actors_unplaced"):
+        return "actors", "No actor has found a node. Add one, or lower actors.cpus and the like."
+    if not (actor and learner):
+        return "unknown", "Not known yet, since no packet has arrived lately."
+    if max(actor["replay"], learner["replay"]) > _NOTABLE:
+        return "replay", "The replay server, which answers slowly. Raise replay.shards."
+    # A learner that takes turns with its actors idles too, so ask who waits more.
+    if actor["waiting"] > max(_ACTORS_WAIT, learner["waiting"]):
+        if learner["messages"] > learner["learning"]:
+            return "learner", (
+                "The learner, which spends its time on many small packets. Raise actors.envs, and "
+                "lower actors.count."
+            )
+        if ratio := algorithm.get("samples_per_insert"):
+            return "limiter", (
+                f"The replay's limiter, which holds the actors until the learner has drawn "
+                f"{ratio:g} samples per step. Lower algorithm.samples_per_insert, or speed the "
+                "learner up by learner.device=cuda or learner.threads."
+            )
+        fewer = ", lower algorithm.epochs" if algorithm.get("epochs", 1) > 1 else ""
+        return "learner", (
+            f"The learner, for which the actors wait. Set learner.device=cuda, raise "
+            f"learner.threads{fewer} or choose a smaller network. More actors would not help."
+        )
+    more = "Raise actors.count (troupe scale)"
+    if actor["waiting"] > 0.5 and now["actors"] > 1:
+        size = "population" if "population" in algorithm else "batch_steps"
+        more = f"A batch is too small to keep more actors busy: raise algorithm.{size}"
+    match max(("env", "inference", "learning"), key=actor.__getitem__):
+        case "env":
+            return "env", f"The env, for which the learner waits. {more}, or speed the env up."
+        case "inference":
+            return "inference", (
+                f"The actors' forward passes. {more}, raise actors.envs, or shrink the network."
+            )
+    return "actors", f"The actors' share of the learning. {more}, or choose a smaller network."
+
+
+def read_status(folder: RunFolder) -> Status:
+    status, lines = folder.read_status(), folder.recent_metrics() or [{"seconds": 0}]
+    last = lines[-1]
+    # Back to the last packet but one if that is longer ago, and no further than the actors' start.
+    first = lines[0]
+    for first in reversed(lines):
+        is_long = last["seconds"] - first["seconds"] >= _WINDOW_S
+        if (is_long or not first.get("actors")) and first.get("env_steps") != last.get("env_steps"):
+            break
+    shares = {role: _shares(role, first, last) for role in ("actor", "learner")}
+    steps, seconds = (last.get(key, 0) - first.get(key, 0) for key in ("env_steps", "seconds"))
+    word, advice = _diagnose(last, shares, yaml_reader.read_file(folder.config))
+    if unplaced := last.get("actors_unplaced"):
+        advice += f" {unplaced} actors are waiting for a node; the run's log says what is missing."
+    rate = steps / seconds if seconds else 0.0
+    return Status(status["state"], last, status["metrics_url"], rate, shares, word, advice)
