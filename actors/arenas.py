@@ -13,7 +13,7 @@ from actors.observations import ObservationCodec
 from actors.policy import Policy
 
 Indices = NDArray[np.intp]
-Step = tuple[NDArray, NDArray, NDArray]
+Step = tuple[NDArray, NDArray, NDArray, NDArray]
 
 
 class Arena(Protocol):
@@ -26,7 +26,7 @@ class Arena(Protocol):
         """Begin new episodes; return their first observations."""
 
     def step(self, copies: Indices, actions: NDArray) -> Step:
-        """Return these copies' observations and rewards, and which episodes ended."""
+        """These copies' observations and rewards, and which are terminated and truncated."""
 
     def info(self, key: str) -> NDArray:
         """A number from the info of each copy in the last step; NaN where it has none."""
@@ -46,9 +46,7 @@ class SeparateEnvs:
         return self._copies.reset(copies.tolist(), seeds.tolist())
 
     def step(self, copies: Indices, actions: NDArray) -> Step:
-        step = self._copies.step(copies.tolist(), actions, [False] * len(copies))
-        seen, rewards, terminated, truncated = step
-        return seen, rewards, terminated | truncated
+        return self._copies.step(copies.tolist(), actions, [False] * len(copies))
 
     def info(self, key: str) -> NDArray:
         return self._copies.info(key)
@@ -70,7 +68,7 @@ class OwnVectorEnv:
 
     def step(self, copies: Indices, actions: NDArray) -> Step:
         seen, rewards, ended = self._env.step_copies(copies, actions)
-        return self._codec.encode(seen, len(copies)), rewards, ended
+        return self._codec.encode(seen, len(copies)), rewards, ended, np.zeros_like(ended)
 
     def info(self, key: str) -> NDArray:
         raise NotImplementedError("Runs with info keys step plain copies.")
@@ -101,7 +99,7 @@ class PooledEnvs:
 
     def step(self, copies: Indices, actions: NDArray) -> Step:
         seen, rewards, terminated, truncated, self._infos = self._pool.step(actions, copies)
-        return self._codec.encode(seen, len(copies)), rewards, terminated | truncated
+        return self._codec.encode(seen, len(copies)), rewards, terminated, truncated
 
     def info(self, key: str) -> NDArray:
         return self._infos.get(key, np.full(len(self._infos["env_id"]), np.nan))

@@ -9,15 +9,16 @@ from torch import Tensor, nn
 
 from actors.networks import Residual, SideBySide
 from actors.own_network import OwnTorso
-from actors.policy import Policy
+from actors.policy import Policy, dueling
 
 Layer = Callable[[NDArray], NDArray]
+_MOST_PRODUCTS = 1 << 18  # Above this, NumPy's BLAS would start threads of its own.
 
 
 def batched_network(policy: Policy, weights: Tensor) -> Layer:
     """A function that passes row i of its input through the network with `weights[i]`.
 
-    It ends at the action head: there is no LSTM, mask or state value in it.
+    A single row of weights serves all. It gives the action outputs, with no LSTM or mask.
     """
     views: dict[object, Tensor] = dict(
         zip(policy.parameters(), policy.views_of(weights), strict=True)
@@ -27,6 +28,8 @@ def batched_network(policy: Policy, weights: Tensor) -> Layer:
         if isinstance(module, nn.Linear):
             # NumPy's batched product with vectors is about eight times as fast as torch's.
             matrices, biases = views[module.weight].numpy(), views[module.bias].numpy()
+            if len(weights) == 1:
+                return lambda x: x @ matrices[0].T + biases
             return lambda x: np.matvec(matrices, x) + biases
         if module is policy.normalizer:
             return policy.normalizer.for_arrays()
@@ -58,7 +61,18 @@ def batched_network(policy: Policy, weights: Tensor) -> Layer:
 
         return (lambda x: x + in_sequence(x)) if isinstance(module, Residual) else in_sequence
 
-    return lift(nn.Sequential(policy.normalizer, *policy.torso, policy.action_head))
+    if policy.spec.head != "q" or policy.value_head is None:
+        return lift(nn.Sequential(policy.normalizer, *policy.torso, policy.action_head))
+    torso = lift(nn.Sequential(policy.normalizer, *policy.torso))
+    values, advantages = lift(policy.value_head), lift(policy.action_head)
+    return lambda x: dueling(values(features := torso(x)), advantages(features))
+
+
+def quick_network(policy: Policy, rows: int) -> Layer | None:
+    """For a network and batch so small that torch's cost per call would be most of the time."""
+    sizes = [weight.numel() for weight in policy.parameters()]
+    is_small = rows * max(sizes) <= _MOST_PRODUCTS and policy.spec.network == "mlp"
+    return batched_network(policy, policy.flat[None]) if is_small and not policy.lstm else None
 
 
 def _convolve_each(layer: nn.Conv2d, kernels: Tensor, biases: Tensor, images: Tensor) -> Tensor:

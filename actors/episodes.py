@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actors.actions import masked
-from actors.arenas import Arena, Indices
+from actors.arenas import Arena, Indices, Step
 from actors.env_checks import require_finite
 from actors.policy import Policy
 from actors.seeds import env_seeds
@@ -44,12 +44,22 @@ def play(
     on_step: Callable[[], None] = lambda: None,
     info_keys: Sequence[str] = (),
     first: int = 0,
+    on_result: Callable[[Step], None] = lambda step: None,
 ) -> Played:
     """Play one episode per seed. The player is told of them as numbers from `first` on."""
     total = len(seeds)
     if total > arena.size and not arena.refills:
         waves = [
-            play(arena, player, seeds[first:][: arena.size], max_length, on_step, info_keys, first)
+            play(
+                arena,
+                player,
+                seeds[first:][: arena.size],
+                max_length,
+                on_step,
+                info_keys,
+                first,
+                on_result,
+            )
             for first in range(0, total, arena.size)
         ]
         return Played(*map(np.concatenate, zip(*waves, strict=True)))
@@ -66,8 +76,10 @@ def play(
         require_finite(floats(observations), "observation", lengths)
         actions = player.act(copies, observations)
         actor_watch.lap("inference")
-        observations, rewards, ended = arena.step(copies, actions)
+        observations, rewards, terminated, truncated = step = arena.step(copies, actions)
         actor_watch.lap("env")
+        on_result(step)
+        ended = terminated | truncated
         scores += rewards
         lengths += 1
         require_finite(scores, "reward", lengths)
@@ -110,7 +122,8 @@ def random_observations(
         seen.append(observations)
         _, masks = policy.observations.split_arrays(observations)
         choice = actions.greedy(masked(rng.uniform(-1, 1, (1, actions.size)), masks))
-        observations, _, ended = arena.step(copy, actions.decode(choice))
+        observations, _, terminated, truncated = arena.step(copy, actions.decode(choice))
+        ended = terminated | truncated
         length += 1
         on_step()
     return np.concatenate([seen[i] for i in rng.choice(steps, count, replace=False)]), steps

@@ -15,9 +15,22 @@ def restack(frames: Tensor, valid: Tensor) -> Tensor:
     """Undo `unstack`, with channels last in memory. `valid` [T, B] is false where an env reset."""
     rows = len(valid) + 1
     depth = len(frames) - rows + 1
-    stacks = torch.stack([frames[k : k + rows] for k in range(depth)], dim=-1)
+    if depth == 4 and frames.is_cpu:
+        stacks = _interleave_four(frames.numpy())
+    else:
+        stacks = torch.stack([frames[k : k + rows] for k in range(depth)], dim=-1)
     for t, copy in (~valid).nonzero().tolist():
         # ALE pads the first stacks of a game with zeros.
         for age in range(min(depth - 1, rows - t - 1)):
             stacks[t + 1 + age, copy, :, :, : depth - 1 - age] = 0
     return stacks.movedim(-1, 2)
+
+
+def _interleave_four(frames: NDArray) -> Tensor:
+    """A pixel's four bytes are one word, into which each new frame is shifted: much quicker."""
+    stacks = torch.empty(*frames.shape, 4, dtype=torch.uint8)
+    words = stacks.numpy().view("<u4")[..., 0]
+    for t, frame in enumerate(frames):
+        np.right_shift(words[t - 1], 8, out=words[t])
+        stacks.numpy()[t, ..., 3] = frame
+    return stacks[3:]

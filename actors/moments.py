@@ -83,7 +83,7 @@ class ObservationNormalizer(RunningMoments):
     ) -> None:
         """`images` are those within a flat input."""
         super().__init__((shape[0] // frame_stack, *shape[1:]))
-        self.enabled, self._is_image = enabled, len(shape) == 3
+        self.enabled, self.is_frozen, self._is_image = enabled, False, len(shape) == 3
         layout = torch.channels_last if self._is_image else torch.contiguous_format
         centre = torch.zeros(1, *shape).contiguous(memory_format=layout)
         self.register_buffer("centre", centre)
@@ -116,6 +116,8 @@ class ObservationNormalizer(RunningMoments):
         return Moments.of(observations[:, -len(self.mean) :])
 
     def update(self, new: Moments) -> None:
+        if self.is_frozen:
+            return
         _, mean, variance = self._absorb(new)
         if self._is_image:
             deviation = np.sqrt(max(variance.mean(), 1.0))

@@ -126,7 +126,7 @@ def initialize(module: nn.Module, gain: float, generator: torch.Generator) -> No
     """Orthogonal weights and zero biases."""
     blocks = [block for block in module.modules() if isinstance(block, Residual)]
     for layer in module.modules():
-        if isinstance(layer, nn.Linear | nn.Conv2d):
+        if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
             # Layers inside a residual block start small, or each block would triple the variance.
             layer_gain = gain / 2 if any(layer in block for block in blocks) else gain
             weight = nn.init.orthogonal_(torch.empty(layer.weight.shape), layer_gain, generator)

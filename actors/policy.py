@@ -10,7 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from actors.actions import ActionCodec, masked
+from actors.actions import ActionCodec, ArrayT, masked
+from actors.flat_module import FlatModule
 from actors.memory import LSTM, Memory
 from actors.moments import Moments, ObservationNormalizer, RewardScale
 from actors.networks import NETWORKS, initialize, make_torso, min_side
@@ -35,6 +36,7 @@ class PolicySpec:
     head: Head
     dueling: bool = True  # These two concern only Q heads.
     layer_norm: bool = True
+    critic: Literal["value", "q", "none"] = "value"  # Of an actor-critic head
     masked: bool = False
     lstm_size: int = 0
     max_pixels: int | None = None
@@ -46,13 +48,16 @@ class PolicySpec:
         return rest == other and feed_alike(self.observations, other.observations)
 
 
-class Policy(nn.Module):
+def dueling(values: ArrayT, advantages: ArrayT) -> ArrayT:
+    """Wang et al. (2016): what all actions share is learned from every step."""
+    return values + advantages - advantages.sum(-1)[..., None] / advantages.shape[-1]
+
+
+class Policy(FlatModule):
     """Maps encoded observations [B, ...] to action outputs [B, A] and values [B].
 
     Action outputs are logits, Gaussian means, Q values or, for a direct head, just the choice.
     Those of masked actions are `FORBIDDEN`. Values are in `reward_scale.unit`s.
-    All weights are views of the one vector `flat`, so that copying them, clipping their
-    gradient or stepping an optimiser is one operation.
     """
 
     def __init__(self, spec: PolicySpec, seed: int | None = None, device: str = "cpu") -> None:
@@ -60,7 +65,7 @@ class Policy(nn.Module):
         super().__init__()
         self.spec = spec
         is_q, is_own = spec.head == "q", spec.network not in NETWORKS
-        self.actions = ActionCodec(spec.actions, joint=is_q)
+        self.actions = ActionCodec(spec.actions, joint=is_q or spec.critic == "q")
         mask_size = self.actions.size if spec.masked else 0
         codec = ObservationCodec(spec.observations, min_side(spec.network), mask_size)
         self.observations = codec
@@ -77,20 +82,21 @@ class Policy(nn.Module):
         else:
             self.torso, width = new_torso()
         self.lstm = LSTM(width, spec.lstm_size) if spec.lstm_size else None
-        self.action_head = nn.Linear(width + spec.lstm_size, self.actions.size)
-        has_value = spec.head == "actor_critic" or (is_q and spec.dueling)
-        self.value_head = nn.Linear(width + spec.lstm_size, 1) if has_value else None
+        self.width = width = width + spec.lstm_size
+        self.action_head = nn.Linear(width, self.actions.size)
+        has_critic = spec.head == "actor_critic" and spec.critic != "none"
+        self.value_head = nn.Linear(width, 1) if has_critic or (is_q and spec.dueling) else None
+        self.advantage_head = nn.Linear(width, self.actions.size) if spec.critic == "q" else None
         # A small network learns better if the critic cannot disturb the actor's features.
         self.value_torso = None
-        if spec.head == "actor_critic" and spec.network == "mlp" and not self.lstm:
+        if has_critic and spec.network == "mlp" and not self.lstm:
             self.value_torso, _ = new_torso()
         if spec.head == "actor_critic" and not self.actions.is_discrete:
             self.log_std = nn.Parameter(torch.full((self.actions.size,), -0.5))
         self._is_own = is_own
         if seed is not None:
             self._initialize(torch.Generator().manual_seed(seed))
-        self.to(device)
-        self.flat = self._flatten_weights(device)
+        self.flatten_weights(device, channels_last=not is_own)
 
     def _initialize(self, generator: torch.Generator) -> None:
         gains = [
@@ -99,6 +105,7 @@ class Policy(nn.Module):
             (self.value_head, 0.1),
             (self.value_torso, math.sqrt(2)),
             (self.lstm, 1.0),
+            (self.advantage_head, 0.01),
         ]
         for module, gain in gains:
             if module is not None:
@@ -108,35 +115,11 @@ class Policy(nn.Module):
             first = next(m for m in self.torso if isinstance(m, nn.Linear))
             nn.init.normal_(first.bias, std=0.1, generator=generator)
 
-    def _flatten_weights(self, device: str) -> Tensor:
-        flat = torch.empty(sum(weight.numel() for weight in self.parameters()), device=device)
-        for weight, view in zip(self.parameters(), self.views_of(flat), strict=True):
-            weight.data = view.copy_(weight.data)
-        return flat
-
-    def views_of(self, flat: Tensor) -> list[Tensor]:
-        """Cut [..., len(self.flat)] into one view per weight, in the order of `parameters()`."""
-        weights = list(self.parameters())
-        parts = flat.split([weight.numel() for weight in weights], dim=-1)
-        return [
-            part.unflatten(-1, weight.movedim(1, -1).shape).movedim(-1, -3)
-            if weight.ndim == 4 and not self._is_own  # Ours keep their input channels last.
-            else part.view((*part.shape[:-1], *weight.shape))
-            for weight, part in zip(weights, parts, strict=True)
-        ]
-
-    def gradient_buffer(self) -> Tensor:
-        """A vector laid out like `flat`, into which backward passes add from now on."""
-        gradient = torch.zeros_like(self.flat)
-        for weight, view in zip(self.parameters(), self.views_of(gradient), strict=True):
-            weight.grad = view
-        return gradient
-
     def fresh_memory(self, copies: int) -> Memory | None:
         return Memory(self.flat.new_zeros(copies, 2 * self.spec.lstm_size)) if self.lstm else None
 
     def forward(self, observations: Tensor, memory: Memory | None = None) -> tuple[Tensor, Tensor]:
-        """A direct policy has no values: use `action_outputs`."""
+        """Without a critic or Q head there are no values: use `action_outputs`."""
         return self.from_inputs(*self.observations.split(observations), memory)
 
     def from_inputs(
@@ -151,8 +134,7 @@ class Policy(nn.Module):
             )
             if self.spec.head != "q":
                 return masked(outputs, masks), values.squeeze(-1)
-            # Dueling (Wang et al. 2016): what all actions share is learned from every step.
-            outputs = values + outputs - outputs.mean(-1, keepdim=True)
+            outputs = dueling(values, outputs)
         outputs = masked(outputs, masks)
         return outputs, outputs.amax(-1)
 
@@ -162,6 +144,26 @@ class Policy(nn.Module):
             return self(observations, memory)[0]
         inputs, masks = self.observations.split(observations)
         return masked(self.action_head(self._features(self.normalizer(inputs), memory)), masks)
+
+    def with_advantages(self, observations: Tensor, memory: Memory | None) -> tuple[Tensor, Tensor]:
+        """For a Q critic: the logits and Q - V of each action, as [B, 2, A]; and V."""
+        assert self.value_head and self.advantage_head
+        inputs, masks = self.observations.split(observations)
+        features = self._features(inputs := self.normalizer(inputs), memory)
+        logits = masked(self.action_head(features), masks)
+        features = features if self.value_torso is None else self.value_torso(inputs)
+        advantages = self.advantage_head(features)
+        # Centred under the policy, so that V is the policy's mean of Q.
+        advantages = advantages - (logits.detach().softmax(-1) * advantages).sum(-1, keepdim=True)
+        return torch.stack([logits, advantages], dim=1), self.value_head(features).squeeze(-1)
+
+    def inputs(self, observations: Tensor) -> Tensor:
+        """What the torso takes."""
+        return self.normalizer(self.observations.split(observations)[0])
+
+    def features(self, observations: Tensor, memory: Memory | None) -> Tensor:
+        """What the heads take: [B, width]."""
+        return self._features(self.inputs(observations), memory)
 
     def _features(self, inputs: Tensor, memory: Memory | None) -> Tensor:
         return self.lstm(self.torso(inputs), memory) if self.lstm else self.torso(inputs)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from actors.actions import FORBIDDEN, masked
-from actors.batched_network import batched_network
+from actors.batched_network import quick_network
 from actors.errors import InputError
 from actors.observations import MASK_KEY
 from actors.policy import Policy
@@ -24,9 +24,7 @@ class TrainedPolicy:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy.requires_grad_(False)
         self._rng, self._memory = np.random.default_rng(), policy.fresh_memory(1)
-        # On one small observation, torch's cost per call would be nearly all of the time.
-        is_small = policy.spec.network == "mlp" and not policy.lstm
-        self._quick = batched_network(policy, policy.flat[None]) if is_small else None
+        self._quick = quick_network(policy, rows=1)
 
     def reset(self, seed: int | None = None) -> None:
         """Call at the start of an episode. A seed makes sampled actions repeatable."""
@@ -51,8 +49,11 @@ class TrainedPolicy:
 
     def value(self, obs: Any, mask: Any = None) -> float:
         """V(s) or max Q(s, a), in the rewards that training saw (clipped ones on Atari)."""
-        if self._policy.spec.head == "direct":
-            raise InputError("Policies found by es or hill_climb have no value function.")
+        if self._policy.spec.head == "direct" or self._policy.spec.critic == "none":
+            raise InputError(
+                "Policies found by es, hill_climb or reinforce without a learned baseline have no "
+                "value function."
+            )
         return float(self._peek(obs, mask)[1] * self._policy.reward_scale.unit)
 
     def action_probs(self, obs: Any, mask: Any = None) -> NDArray[np.float32]:

@@ -88,7 +88,7 @@ class Unroller:
         atari = source.settings.atari
         self._lives = self._env.info("lives") if atari and atari.life_loss else None
 
-    def unroll(self, length: int, choose: Callable[[Tensor], NDArray]) -> Unroll:
+    def unroll(self, length: int, choose: Callable[[NDArray], NDArray]) -> Unroll:
         """Play on from where the last unroll stopped.
 
         `choose` maps observations to actions, and runs the policy with `self.memory`.
@@ -105,7 +105,7 @@ class Unroller:
             memory.state = first_state = memory.state.detach()
         actor_watch.lap("learning")
         for t in range(length):
-            actions.append(choose(torch.from_numpy(observations[t])))
+            actions.append(choose(observations[t]))
             actor_watch.lap("inference")
             step = self._env.step(policy.actions.decode(actions[t]))
             actor_watch.lap("env")

@@ -98,3 +98,27 @@ class Fickle(CartPoleEnv):
     def take_fault(self):
         with suppress(FileNotFoundError):
             return self.fault.rename(self.fault.with_name("taken")).read_text()
+
+
+class Catch(gym.Env):
+    """A ball falls among specks on 24x24 pixels, and the paddle below gets +1 or -1."""
+
+    observation_space = spaces.Box(0, 255, (24, 24), np.uint8)
+
+    def __init__(self, moves=(-1, 0, 1)):
+        self.moves, self.action_space = moves, spaces.Discrete(len(moves))
+
+    def observe(self):
+        cells = np.uint8(90) * (self.np_random.random((12, 12)) < 0.05)
+        cells[self.row, self.ball] = cells[11, self.paddle] = 255
+        return cells.repeat(2, 0).repeat(2, 1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.row, (self.ball, self.paddle) = 0, self.np_random.integers(12, size=2).tolist()
+        return self.observe(), {}
+
+    def step(self, action):
+        self.row, self.paddle = self.row + 1, min(11, max(0, self.paddle + self.moves[action]))
+        reward = (self.row == 11) * (1.0 if self.paddle == self.ball else -1.0)
+        return self.observe(), reward, self.row == 11, False, {}

@@ -60,7 +60,7 @@ class FarKeeper:
             raise ReplayError(care)
         if self._has_moved:
             self._has_moved = False
-            return care._replace(new_shard=True, new_store=not self._config.redis_url)
+            return care._replace(new_shard=True)
         return care
 
     def close(self) -> None:

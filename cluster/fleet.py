@@ -22,11 +22,15 @@ class Fleet:
         )
         self._reports, self._quiet_since = 0, time.monotonic()
 
-    def count(self) -> int:
+    def count(self, wanted: int) -> int:
         """What `actors.count: auto` comes to now."""
-        room = placement.capacity(self._actors.bundle, self._reserved, self._pool.avoided)
-        # With no room, one actor waits, and so brings the first worker.
-        return min(self._most, self._actors.max or max(1, room))
+        if self._actors.max:
+            return min(self._most, self._actors.max)
+        bundle, avoided = self._actors.bundle, self._pool.avoided
+        # Asking for what other runs hold would have the autoscaler add nodes without end.
+        room = wanted - len(self._pool.unplaced()) + placement.vacancies(bundle, avoided)
+        room = min(room, placement.capacity(bundle, self._reserved, avoided), self._most)
+        return max(1, room)  # With no room, one actor waits, and so brings the first worker.
 
     def report(self, wanted: int) -> None:
         """Now and then, say what the actors without a place are waiting for."""

@@ -8,18 +8,20 @@ import logging
 import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from actors.errors import InputError
+from actors.errors import InputError, RunError
 from cluster.run_folder import RunFolder
 from replay_server.snapshots import Manifest, files_of
 
 FORMAT_VERSION = 1
 _INDEX = "mirror.json"
 _UNCHANGING = ("checkpoints/", "replay/")
+_URGENT_S, _LAST_TRIES_S = 4.0, (0, 5, 30, 60, 200)
 log = logging.getLogger("troupe")
 
 
@@ -129,29 +131,43 @@ class Mirror:
         self._next = checkpoint, replay
         self._is_due.set()
 
-    def close(self, timeout_s: float | None) -> None:
+    def close(self, is_urgent: bool) -> None:
         """Send the last checkpoint with the run's final state."""
         self._is_closing = True
         self._is_due.set()
-        self._thread.join(timeout_s)
-        if self._thread.is_alive():
-            log.warning("The mirror keeps an earlier checkpoint, since there is no time to wait.")
-        elif self._is_current:
+        self._thread.join(_URGENT_S if is_urgent else None)
+        if self._is_current and not self._thread.is_alive():
             with suppress(OSError):
                 self._folder.copied.touch()
+        elif self._next and is_urgent:
+            log.warning("The mirror keeps an earlier checkpoint, since there is no time to wait.")
+        elif self._next:
+            raise RunError(
+                f"The run is saved in {self._folder.path}, but its end is not in the mirror. "
+                "troupe resume tries again."
+            )
 
     def _work(self) -> None:
-        is_last = False
-        while not is_last and self._is_due.wait():
+        while self._is_due.wait():
             self._is_due.clear()
-            is_last, self._is_current = self._is_closing, False
-            try:
-                if self._next:
-                    self._upload(*self._next)
-                    self._is_current = True
-            except Exception as error:
-                if not self._is_due.is_set():  # Else a newer checkpoint has pruned this one.
-                    log.warning("The mirror %s is not up to date: %s", self._remote.url, error)
+            if self._is_closing:
+                break
+            self._try_upload()
+        for pause_s in _LAST_TRIES_S:
+            time.sleep(pause_s)
+            if self._try_upload():
+                self._is_current = self._next is not None
+                return
+
+    def _try_upload(self) -> bool:
+        try:
+            if self._next:
+                self._upload(*self._next)
+        except Exception as error:
+            if self._is_closing or not self._is_due.is_set():  # Else it has just been pruned.
+                log.warning("The mirror %s is not up to date: %s", self._remote.url, error)
+            return False
+        return True
 
     def _upload(self, checkpoint: Path, replay: Manifest | None) -> None:
         folder = self._folder

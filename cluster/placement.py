@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import ray
+from ray._private.state import available_resources_per_node
 from ray.util.placement_group import placement_group, remove_placement_group
 
 from cluster.schema import LearnerSettings
@@ -56,6 +57,12 @@ def capacity(bundle: Bundle, reserved: Bundle | None = None, avoided: Collection
     if own := rooms.get(this_node()):
         rooms[this_node()] = {k: v - (reserved or {}).get(k, 0) for k, v in own.items()}
     return sum(_fitting(bundle, room) for room in rooms.values())
+
+
+def vacancies(bundle: Bundle, avoided: Collection[str]) -> int:
+    """How many more would fit, as of the nodes' last reports."""
+    rooms = available_resources_per_node()
+    return sum(_fitting(bundle, room) for key, room in rooms.items() if key not in avoided)
 
 
 def shortage(bundle: Bundle) -> str:

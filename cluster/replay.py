@@ -109,7 +109,7 @@ class RunReplay:
         self._manifest: Manifest | None = None
         self._counts: list[Counter[str]] = [Counter() for _ in shards]  # As each last gave them
         self._carried: Counter[str] = Counter()  # From shards that are no more
-        self._emptied: set[int] = set()
+        self._emptied, self._reborn, self._mishaps = set[int](), set[int](), 0
         self._lock, self._trouble = threading.Lock(), ""
 
     def begin(self, manifest: Manifest | None, tally: Tally) -> None:
@@ -135,9 +135,9 @@ class RunReplay:
         with self._lock:
             try:
                 if self._tend():
-                    restarts, manifest = self._carried["restarts"], self._snapshots.save()
+                    mishaps, manifest = self._mishaps, self._snapshots.save()
                     # A snapshot during which Redis died would pass for that of an empty replay.
-                    if self._tend() and restarts == self._carried["restarts"]:
+                    if self._tend() and mishaps == self._mishaps:
                         self._manifest = manifest
                         return manifest
                 cause = self._trouble or "It has just been restarted."
@@ -193,17 +193,20 @@ class RunReplay:
                 client.follow(self._shards)
         if care.new_shard:
             self._carried.update({name: before[name] for name in _COUNTED})
-            self._carried["lost"] += before["size"] * care.new_store
-            self._counts[shard] = before = Counter()
+            self._counts[shard] = before = Counter(size=before["size"])
+            self._reborn.add(shard)
         if care.new_store:
             self._emptied.add(shard)
         stats = self._prober.call(shard, "Stats", wire.StatsRequest(check_store=True))
         self._counts[shard] = counts = Counter(dict(stats.counts))
         lost = counts["lost"] - before["lost"]
+        if shard in self._reborn and counts["size"] <= counts["inserted"] < before["size"]:
+            self._carried["lost"] += (lost := before["size"])  # It found nothing to rebuild from.
+        self._reborn.discard(shard)
         if lost and lost >= before["size"]:  # Redis has come back empty.
             log.warning("%s transitions have vanished from %s.", f"{lost:,}", care.place)
-            self._carried["restarts"] += shard not in self._emptied
             self._emptied.add(shard)
+        self._mishaps += care.new_shard or shard in self._emptied
         if shard in self._emptied and self._manifest:
             restored = self._snapshots.restore(self._manifest, only=shard)
             self._carried["restored"] += restored

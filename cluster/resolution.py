@@ -42,9 +42,9 @@ def resolve(tree: Tree, factory: Factory | None = None) -> Resolved:
     kind = type(given.algorithm)
     device = choose_device(given.learner.device, given.algorithm)
 
-    facts = read_env(given, given.env if kind.uses_gradients else _raw_games(given), factory)
+    facts = read_env(given, _env_settings(given), factory)
     source, is_box = facts.source, facts.actions["kind"] == "box"
-    if is_box and kind.head == "q":
+    if is_box and (kind.head == "q" or not kind.serves_box_actions):
         raise InputError(
             f"algorithm.name: {given.algorithm.name} needs Discrete actions, and {given.env.id} "
             "acts in a Box. Use another, such as ppo."
@@ -122,16 +122,19 @@ def _replay(
     return given.model_copy(update={"replay": replay}), replay.model_copy(update=chosen)
 
 
-def _raw_games(given: Experiment) -> EnvSettings:
-    """The env's settings for an algorithm that compares whole, raw scores."""
-    env = given.env
-    life_loss = env.atari and env.atari.life_loss
-    if env.clip_rewards is True or life_loss:
+def _env_settings(given: Experiment) -> EnvSettings:
+    env, kind = given.env, type(given.algorithm)
+    if kind.plays_whole_games and env.atari and env.atari.life_loss:
         raise InputError(
-            f"env.{'atari.life_loss' if life_loss else 'clip_rewards'} would be ignored, since "
-            f"{given.algorithm.name} compares the raw scores of whole episodes. Remove it."
+            f"env.atari.life_loss would be ignored, since {given.algorithm.name} plays whole "
+            "games. Remove it."
         )
-    return env.model_copy(update={"clip_rewards": False})
+    if not kind.uses_gradients and env.clip_rewards is True:
+        raise InputError(
+            f"env.clip_rewards would be ignored, since {given.algorithm.name} compares raw "
+            "scores. Remove it."
+        )
+    return env if kind.uses_gradients else env.model_copy(update={"clip_rewards": False})
 
 
 def _network(
@@ -169,5 +172,6 @@ def _network(
             f"network.name: {name} needs images of {min_side(name)} pixels a side or more, and "
             "this env's observations hold none. Use network.name=mlp."
         )
-    hidden = algorithm.default_hidden if name == "mlp" and given.hidden is None else given.hidden
-    return given.model_copy(update={"name": name, "hidden": hidden, "max_pixels": max_pixels})
+    chosen = given.model_dump(exclude_unset=True, exclude_none=True)
+    defaults = algorithm.network_defaults if name == "mlp" else {}
+    return given.model_copy(update=defaults | chosen | {"name": name, "max_pixels": max_pixels})

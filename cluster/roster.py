@@ -13,7 +13,7 @@ from cluster.tally import Tally
 
 # An actor that gets this far was healthy, and its loss starts the count of failures afresh.
 _HEALTHY_PACKETS, _HEALTHY_S = 20, 60.0
-_FAILURES_IN_A_ROW = 3
+_FAILURES_IN_A_ROW, _LONGEST_PAUSE_S = 3, 300.0
 log = logging.getLogger("troupe")
 
 
@@ -38,6 +38,7 @@ class Roster:
         self.alive: list[int] = []
         self._pool, self._tally, self._nodes, self._is_deserted = pool, tally, nodes, False
         self._slots: dict[int, _Slot] = {}
+        self._due: dict[int, float] = {}  # When each slot that is empty gets an actor
         self._lives: Counter[int] = Counter()  # They outlast a slot, so that no seed comes twice.
 
     @property
@@ -48,15 +49,19 @@ class Roster:
         """Start or retire actors, and return those retired. Those at work go last."""
         free = (slot for slot in itertools.count() if slot not in self._slots)
         while self.wanted < count:
-            self._start(next(free), failures=0)
-        if self.wanted == count:
-            return []
-        alive, unplaced = set(self.alive), set(self._pool.unplaced())
-        retired = sorted(self._slots, key=lambda s: (s in unplaced, s not in alive, s))[count:]
+            slot = next(free)
+            self._slots[slot], self._due[slot] = _Slot(), 0.0
+        retired = []
+        if self.wanted > count:
+            alive, idle = set(self.alive), {*self._pool.unplaced(), *self._due}
+            retired = sorted(self._slots, key=lambda s: (s in idle, s not in alive, s))[count:]
         for slot in retired:
             self._bench(slot)
-            self._pool.retire(slot)
             del self._slots[slot]
+            if self._due.pop(slot, None) is None:
+                self._pool.retire(slot)
+        for slot in [slot for slot, due_at in self._due.items() if due_at <= time.monotonic()]:
+            self._start(slot)
         return retired
 
     def ready(self, slot: int, node: str) -> None:
@@ -79,20 +84,25 @@ class Roster:
         self._bench(slot)
 
     def replace(self, slot: int, failure: Failure) -> None:
-        """Start another actor with a fresh seed, or raise if this slot fails every time."""
+        """Have `resize` start another actor with a fresh seed, or raise if all fail every time."""
         old, cause = self._slots[slot], failure.cause.strip()
         who = self._name(slot, failure.node)
         self._bench(slot)
         failures = 0 if failure.lost_node else 1 if self._was_healthy(old) else old.failures + 1
         is_hopeless = failures >= _FAILURES_IN_A_ROW or (failure.is_input_error and not old.packets)
-        if is_hopeless and self._nodes and self._only_others_work(failure.node):
+        working = {s.node for s in map(self._slots.__getitem__, self.alive) if self._is_proven(s)}
+        pause_s = 0.0
+        if is_hopeless and not working and failures < _FAILURES_IN_A_ROW:
+            raise InputError(cause)
+        if is_hopeless and not working:
+            raise RunError(f"{who} failed {failures} times in a row. The last time:\n{cause}")
+        if is_hopeless and self._nodes and failure.node and failure.node not in working:
             log.warning("%s fails where other nodes work, so that node is avoided:\n%s", who, cause)
             self._nodes.avoid(failure.node)
             failures = 0
-        elif is_hopeless and failures < _FAILURES_IN_A_ROW:
-            raise InputError(cause)
         elif is_hopeless:
-            raise RunError(f"{who} failed {failures} times in a row. The last time:\n{cause}")
+            pause_s = min(_LONGEST_PAUSE_S, 2.0 ** min(failures + 1, 20))
+            log.warning("%s fails where others work. Next try in %d s:\n%s", who, pause_s, cause)
         else:
             shown = cause if failures <= 1 else cause.splitlines()[-1]
             log.warning("%s failed, and is being replaced:\n%s", who, shown)
@@ -100,10 +110,11 @@ class Roster:
             log.warning("No actor is left. The learner waits for one.")
             self._is_deserted = True
         self._tally.actor_restarts += 1
-        self._start(slot, failures)
-
-    def _start(self, slot: int, failures: int) -> None:
         self._slots[slot] = _Slot(failures)
+        self._due[slot] = time.monotonic() + pause_s
+
+    def _start(self, slot: int) -> None:
+        del self._due[slot]
         self._pool.start(slot, self._lives[slot])
         self._lives[slot] += 1
 
@@ -113,16 +124,14 @@ class Roster:
         self._tally.dropped_packets += self._slots[slot].orders
         self._slots[slot].orders = 0
 
+    def _is_proven(self, slot: _Slot) -> bool:
+        lasted = slot.packets > 0 and time.monotonic() - slot.ready_at > _HEALTHY_S
+        return lasted or slot.packets >= _HEALTHY_PACKETS
+
     def _was_healthy(self, old: _Slot) -> bool:
-        lasted = time.monotonic() - old.ready_at > _HEALTHY_S
         # An env that fails every time would not have let another actor get much further.
         is_unlucky = any(self._slots[slot].packets > 2 * old.packets + 2 for slot in self.alive)
-        return old.packets >= _HEALTHY_PACKETS or (old.packets > 0 and (lasted or is_unlucky))
-
-    def _only_others_work(self, node: str) -> bool:
-        slots = (self._slots[slot] for slot in self.alive)
-        working = {each.node for each in slots if each.packets >= _HEALTHY_PACKETS}
-        return bool(node and working) and node not in working
+        return self._is_proven(old) or (old.packets > 0 and is_unlucky)
 
     def _name(self, slot: int, node: str) -> str:
         return f"Actor {slot}" + (f" on {self._nodes.name(node)}" if self._nodes and node else "")

@@ -44,7 +44,8 @@ class Staffing:
             self._reviewed_at = time.monotonic()
             self._tally.actors_unplaced = len(self._pool.unplaced())
             if self._fleet:
-                self._count = self._fleet.count() if self._follows else self._count
+                if self._follows:
+                    self._count = self._fleet.count(self.roster.wanted)
                 self._fleet.report(self.roster.wanted)
         return self.roster.resize(self._count)
 

@@ -1,7 +1,6 @@
 """One command's worth of training: wiring the parts together, and taking them down again."""
 
 import logging
-import signal
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
@@ -35,7 +34,6 @@ from learner.protocol import ReplayAccess
 if TYPE_CHECKING:
     from cluster.fleet import Fleet
 
-_MIRROR_WAIT_AFTER_SIGNAL_S = 4.0
 log = logging.getLogger("troupe")
 
 
@@ -44,7 +42,7 @@ class Run:
     """A run that has reached one of its limits."""
 
     path: Path
-    stopped_by: str  # The limit's key, such as "stop.return"
+    stopped_by: str  # The limit's key, such as "stop.return"; or "troupe stop"
     metrics: Snapshot  # As in the last lines of metrics.jsonl
 
 
@@ -52,6 +50,7 @@ def run_training(
     resolved: Resolved,
     folder: RunFolder,
     resumed: Checkpoint | None,
+    initial_weights: State,
     *,
     started: float,
     show: Callable[[Snapshot], None],
@@ -75,7 +74,7 @@ def run_training(
         mirror = None
         if experiment.checkpoint.mirror:
             mirror = Mirror(url_of(experiment.checkpoint.mirror, folder), folder, run["id"])
-            stack.callback(lambda: mirror.close(signals.received and _MIRROR_WAIT_AFTER_SIGNAL_S))
+            stack.callback(lambda: mirror.close(is_urgent=bool(signals.received)))
 
         def is_interrupted() -> bool:
             return controls.should_stop() or bool(signals.received)
@@ -100,6 +99,8 @@ def run_training(
         if resumed:
             learner.policy.load_state_dict(resumed.weights)
             learner.load_state_dict(resumed.learner)
+        else:
+            learner.policy.load_state_dict(initial_weights, strict=False)
 
         # Nothing is written until here, so bad input leaves the folder as it was.
         state = "failed"
@@ -127,6 +128,8 @@ def run_training(
         stack.callback(saver.close)
         if not resumed:
             saver.save()  # So that the run can be resumed whenever it is killed.
+        elif mirror:
+            mirror.send(folder.checkpoints / before["file"], before.get("replay"))
         if not should_stop():
             log.info("%s Run folder: %s", _describe(resolved, replay), folder.path)
             staffing = Staffing(resolved, pool, fleet, tally, controls, keep_count)
@@ -141,9 +144,9 @@ def run_training(
             saver.save()
         state = "stopped" if is_interrupted() else "finished"
         limit, metrics = limit_reached(experiment.stop, tally), tally.snapshot()
-    if state == "stopped":
-        raise Interrupted(signals.received or signal.SIGTERM, folder.path)
-    return Run(folder.path, str(limit), metrics)
+    if state == "stopped" and signals.received:
+        raise Interrupted(signals.received, folder.path)
+    return Run(folder.path, limit or "troupe stop", metrics)
 
 
 def _open_cluster(experiment: Experiment, stack: ExitStack) -> str | None:

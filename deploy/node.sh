@@ -54,7 +54,7 @@ start() {
   shift 2
   stop "$name"
   : >"$root/$name.log"
-  setsid --wait flock --close "$root/$name.pid" bash -c 'echo $$ >"$0"; exec "$@"' "$root/$name.pid" \
+  setsid --wait flock --close "$root/$name.pid" bash -c 'echo $PPID >"$0"; exec "$@"' "$root/$name.pid" \
     env PYTHONUNBUFFERED=1 "$@" </dev/null >>"$root/$name.log" 2>&1 &
   until grep -q "$ready" "$root/$name.log"; do
     if ! kill -0 $! 2>/dev/null; then
@@ -66,17 +66,22 @@ start() {
   done
 }
 
+# A service is a process group.
 stop() {
-  if is_running "$1"; then
-    kill "$(cat "$root/$1.pid")"
-    flock --wait 60 "$root/$1.pid" true
-  fi
+  is_running "$1" || return 0
+  local group=-$(cat "$root/$1.pid")
+  kill -- "$group"
+  for _ in {1..50}; do
+    kill -0 -- "$group" 2>/dev/null && sleep 0.2 || return 0
+  done
+  kill -KILL -- "$group" || true
 }
 
+# Without --block, which would end all of Ray, and so the runs, if only its dashboard died.
 start_ray() {
   ulimit -n "$(ulimit -Hn)"
-  start ray "Ray runtime started" python -m ray.scripts.scripts start --block --disable-usage-stats \
-    ${address:+--node-ip-address="$address"} "$@"
+  start ray "Ray is up" bash -c '"$@" && echo Ray is up && exec sleep infinity || kill 0' - \
+    python -m ray.scripts.scripts start --disable-usage-stats ${address:+--node-ip-address="$address"} "$@"
 }
 
 command=$1
@@ -93,7 +98,9 @@ stop) stop monitor && stop ray ;;
 down)
   exec >"$root/down.log" 2>&1
   stop monitor && stop ray || true # The bill must stop whatever happens.
-  exec python -m cluster.launch.down_from_head
+  for _ in {1..30}; do
+    python -m cluster.launch.down_from_head && break || sleep 60
+  done
   ;;
 agent) exec python -m cluster.launch.head_agent "$@" ;;
 troupe) exec python -m troupe "$@" ;;

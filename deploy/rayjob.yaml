@@ -1,8 +1,6 @@
-# A run on Kubernetes, for the KubeRay operator (1.4 or later). Build the Dockerfile, push it to a
-# private registry, fill in each CHANGE_ME, and then:
-#   kubectl create secret generic troupe --from-literal=RAY_AUTH_TOKEN=$(openssl rand -hex 32)
-#   kubectl apply -f rayjob.yaml
-# Put the mirror's credentials in the same secret. A job that is restarted resumes from the mirror.
+# A run on Kubernetes, for the KubeRay operator (1.5.1 or later). Build the Dockerfile, push it to a
+# private registry, fill in each CHANGE_ME, and `kubectl apply -f rayjob.yaml`. The mirror's
+# credentials may go in a secret called troupe. A job that is restarted resumes from the mirror.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -13,17 +11,11 @@ spec:
     checkpoint.mirror=s3://CHANGE_ME_BUCKET/runs metrics.host=0.0.0.0 metrics.port=9464
   backoffLimit: 5
   shutdownAfterJobFinishes: true
-  submitterPodTemplate:
-    spec:
-      restartPolicy: Never
-      containers:
-        - name: submitter
-          image: &image CHANGE_ME_REGISTRY/troupe:0.2.0
-          envFrom: &secrets [{secretRef: {name: troupe}}]
   rayClusterSpec:
     rayVersion: 2.61.0
+    authOptions: {mode: token}
     enableInTreeAutoscaling: true
-    autoscalerOptions: {idleTimeoutSeconds: 180, envFrom: *secrets}
+    autoscalerOptions: {idleTimeoutSeconds: 180}
     headGroupSpec:
       rayStartParams: {num-cpus: "0", disable-usage-stats: "true"}
       template:
@@ -33,8 +25,8 @@ spec:
         spec:
           containers:
             - name: head
-              image: *image
-              envFrom: *secrets
+              image: &image CHANGE_ME_REGISTRY/troupe:0.2.0
+              envFrom: [{secretRef: {name: troupe, optional: true}}]
               resources:
                 limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}
     workerGroupSpecs:
@@ -51,7 +43,6 @@ spec:
             containers:
               - name: worker
                 image: *image
-                envFrom: *secrets
                 resources:
                   limits: {cpu: "8", memory: 12Gi}
 ---

@@ -1,6 +1,6 @@
 """From the actors' arrays to tensors on the learner's device."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -31,7 +31,9 @@ def outcomes_of(batch: Batch, policy: Policy) -> Outcomes:
     return Outcomes(rewards, batch["terminated"], batch["truncated"], batch["valid"])
 
 
-def forward_over(batch: Batch, policy: Policy) -> tuple[Tensor, Tensor]:
+def forward_over(
+    batch: Batch, policy: Callable[..., tuple[Tensor, Tensor]]
+) -> tuple[Tensor, Tensor]:
     """Action outputs [T, B, A] and values [T + 1, B]. The last values carry no gradient."""
     observations, valid = batch["observations"], batch["valid"]
     memory = Memory(batch["memory"][0], valid) if "memory" in batch else None

@@ -143,7 +143,9 @@ def load_newest(folder: Path) -> Checkpoint:
     """The newest whole checkpoint. Damaged ones are named and passed over."""
     for path in _files(folder):
         try:
-            return _load(path)
+            checkpoint = _load(path)
+            checkpoint.run["file"] = path.name
+            return checkpoint
         except InputError:
             raise
         except _DAMAGE as error:

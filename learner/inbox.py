@@ -16,7 +16,7 @@ class Inbox:
     """
 
     def __init__(self, batch_packets: int, max_lag: int | None) -> None:
-        self._batch_packets, self._max_lag = batch_packets, max_lag
+        self.batch_packets, self._max_lag = batch_packets, max_lag
         self._ready: list[Packet] = []
         # The versions ordered from each actor. The actor served longest ago comes first.
         self._ordered: defaultdict[int, deque[int]] = defaultdict(deque)
@@ -29,9 +29,9 @@ class Inbox:
     def assign(self, actors: Sequence[int], version: int) -> Iterator[int]:
         """The actors to send an order now, once for each order."""
         if self._max_lag is None:
-            limit = max(2 * self._batch_packets, ORDERS_PER_ACTOR * len(actors))
+            limit = max(2 * self.batch_packets, ORDERS_PER_ACTOR * len(actors))
         else:
-            limit = (self._max_lag + 1) * self._batch_packets
+            limit = (self._max_lag + 1) * self.batch_packets
         room = limit - len(self._ready) - sum(map(len, self._ordered.values()))
         queue = [actor for actor in actors if actor not in self._ordered] + list(self._ordered)
         for load in range(ORDERS_PER_ACTOR):
@@ -51,13 +51,13 @@ class Inbox:
 
     def take(self) -> list[Packet] | None:
         """The next batch, if it is complete."""
-        if len(self._ready) < self._batch_packets:
+        if len(self._ready) < self.batch_packets:
             return None
         if self._max_lag is not None:
             # Batches go oldest first. Overtaking a slow actor would let its packet grow too old.
             self._ready.sort(key=lambda packet: packet.version)
-            newest = self._ready[self._batch_packets - 1].version
+            newest = self._ready[self.batch_packets - 1].version
             if any(versions and versions[0] < newest for versions in self._ordered.values()):
                 return None
-        batch, self._ready = self._ready[: self._batch_packets], self._ready[self._batch_packets :]
+        batch, self._ready = self._ready[: self.batch_packets], self._ready[self.batch_packets :]
         return batch

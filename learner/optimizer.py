@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from actors.errors import RunError
-from actors.policy import Policy
+from actors.flat_module import FlatModule
 
 _RMSPROP_DECAY = 0.95
 
@@ -39,12 +39,14 @@ class Optimizer:
     the current data does not pin down, which is why it can be faded out.
     """
 
-    def __init__(self, policy: Policy, momentum: float, max_grad_norm: float) -> None:
+    def __init__(self, policy: FlatModule, momentum: float, max_grad_norm: float) -> None:
         self.rmsprop_epsilon: float | None = None  # If set, centred RMSProp replaces Adam.
         self.gradient = policy.gradient_buffer()
         self._weights, self._beta1, self._max_grad_norm = policy.flat, momentum, max_grad_norm
         self._momentum, self._squares = torch.zeros_like(policy.flat), torch.zeros_like(policy.flat)
         self._steps = torch.zeros((), device=policy.flat.device)
+        names = (name for name, _ in policy.named_parameters())
+        self._named = list(zip(names, policy.views_of(self.gradient), strict=True))[::-1]
         sizes = [weight.numel() for weight in policy.parameters()]
         parts = (vector.split(sizes) for vector in (policy.flat, self.gradient, self._momentum))
         self._hidden = [
@@ -59,8 +61,9 @@ class Optimizer:
         norm = math.sqrt(self.gradient.dot(self.gradient))
         if not math.isfinite(norm):
             raise RunError(
-                "The gradient is no longer finite, so the update was not applied. Lower "
-                "algorithm.lr, or scale down the env's rewards and observations."
+                f"The loss's gradient is no longer finite, first in {self._first_unsound()}, "
+                "so it was not applied. The env's numbers were finite. "
+                "Lower algorithm.lr, or scale down the env's rewards and observations."
             )
         if norm > self._max_grad_norm:
             self.gradient.mul_(self._max_grad_norm / norm)
@@ -74,6 +77,11 @@ class Optimizer:
             weight.sub_(direction, alpha=muon_lr * 0.2 * math.sqrt(max(weight.shape)))
         self.gradient.zero_()
         return norm
+
+    def _first_unsound(self) -> str:
+        """The layer nearest to the loss whose gradient is not finite."""
+        unsound = (name for name, gradient in self._named if not gradient.norm().isfinite())
+        return next(unsound, "their sum")
 
     def _adam(self, lr: float) -> None:
         adam(

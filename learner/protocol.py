@@ -43,13 +43,16 @@ class AlgorithmSettings(Settings):
     head: ClassVar[Head]
     uses_gradients: ClassVar[bool] = True
     serves_lstm: ClassVar[bool] = False
+    serves_box_actions: ClassVar[bool] = True
+    plays_whole_games: ClassVar[bool] = False
     # Defaults that replace those of the fields, by kind of env.
     image_defaults: ClassVar[dict[str, Any]] = {}
     atari_defaults: ClassVar[dict[str, Any]] = {}
     box_defaults: ClassVar[dict[str, Any]] = {}
-    default_hidden: ClassVar[list[int]] = [64, 64]
+    network_defaults: ClassVar[dict[str, Any]] = {"hidden": [64, 64]}
 
     def plan(self, spec: PolicySpec) -> Plan:
+        """Raises InputError if the algorithm cannot serve this env or network."""
         raise NotImplementedError
 
     def scored_copies(self, total: int) -> int:
@@ -58,6 +61,10 @@ class AlgorithmSettings(Settings):
 
     def policy_options(self) -> dict[str, Any]:
         """Fields of the `PolicySpec` that these settings decide."""
+        return {}
+
+    def initial_weights(self, spec: PolicySpec) -> State:
+        """The part of the policy's state that a new run does not begin afresh."""
         return {}
 
     def replay_needs(self, is_atari: bool) -> ReplayNeeds | None:

@@ -16,10 +16,11 @@ from actors.exploration import epsilon_greedy
 from actors.policy import Arrays, Policy
 from actors.timing import actor_watch
 from actors.transitions import Streams, n_step, to_transitions
+from learner.acting import Payload, UnrollActor
 from learner.batches import Batch
 from learner.checkpoints import State
-from learner.gradient_descent import GradientActor, GradientLearner, Payload, as_metrics
 from learner.inbox import Inbox
+from learner.learning import GradientLearner, as_metrics
 from learner.losses import td_loss
 from learner.protocol import ActorContext, Metrics, Order, Packet, Params, Setup
 from learner.replay_feed import ReplayFeed
@@ -41,7 +42,7 @@ class Place(NamedTuple):
     shards: Sequence[Any] = ()
 
 
-class ReplayActor(GradientActor[QReplaySettings]):
+class ReplayActor(UnrollActor[QReplaySettings]):
     """Sends its transitions straight to the replay. The packet tells the learner how many."""
 
     def __init__(self, setup: Setup[QReplaySettings], context: ActorContext) -> None:

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from actors.policy import Head, PolicySpec
 from actors.settings import Count, NonNegative, Positive, Share
-from learner.gradient_descent import GradientSettings, UnrollLength, linear_schedule
 from learner.protocol import Plan, ReplayNeeds
+from learner.settings import GradientSettings, UnrollLength, linear_schedule
 from replay_server.shard import MAX_ALPHA, MAX_SAMPLES
 
 

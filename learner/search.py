@@ -43,6 +43,7 @@ class Results(NamedTuple):
 class SearchSettings(AlgorithmSettings):
     head: ClassVar[Head] = "direct"
     uses_gradients: ClassVar[bool] = False
+    plays_whole_games: ClassVar[bool] = True
     exact_seeds: ClassVar[bool]  # Whether the search is wrong unless trials get their seeds
 
     population: PopulationSize

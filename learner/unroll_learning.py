@@ -1,24 +1,38 @@
-"""What IMPALA, PPO and PQN have in common: the learner trains on batches of unrolls."""
+"""What the algorithms have in common whose learner trains on batches of unrolls."""
 
 import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from actors.policy import Arrays, PolicySpec
+from actors.policy import Arrays, Policy, PolicySpec
 from actors.settings import Count, Whole
+from learner.addons.addon import Addon
+from learner.addons.auxiliary import AuxiliarySettings, AuxiliaryTasks
+from learner.addons.curiosity import Curiosity, CuriositySettings
+from learner.addons.transfer import TransferSettings
 from learner.batches import Batch, to_batch
-from learner.gradient_descent import GradientLearner, GradientSettings
+from learner.checkpoints import State
 from learner.inbox import Inbox
+from learner.learning import GradientLearner
 from learner.protocol import Plan, Setup
+from learner.settings import GradientSettings
 
 
 class UnrollSettings(GradientSettings):
     batch_steps: Count = 2048
     max_lag: Whole | None = 0
+    curiosity: CuriositySettings | None = None
+    auxiliary: AuxiliarySettings | None = None
+    transfer: TransferSettings | None = None
 
     def plan(self, spec: PolicySpec) -> Plan:
+        if self.auxiliary:
+            self.auxiliary.check(Policy(spec), self.unroll)
         copies = math.ceil(self.batch_steps / self.unroll)
         return Plan(copies, True, "takes_turns" if self.max_lag == 0 else "overlaps")
+
+    def initial_weights(self, spec: PolicySpec) -> State:
+        return self.transfer.weights_for(spec) if self.transfer else {}
 
 
 SettingsT = TypeVar("SettingsT", bound=UnrollSettings)
@@ -31,9 +45,34 @@ class UnrollLearner(GradientLearner[SettingsT]):
         settings = setup.settings
         packets = math.ceil(settings.batch_steps / (settings.unroll * setup.copies))
         super().__init__(setup, device, Inbox(packets, settings.max_lag))
+        self.addons: dict[str, Addon] = {}
+        if settings.curiosity:
+            self.addons["curiosity"] = Curiosity(settings.curiosity, self.policy, self.rng)
+        if tasks := settings.auxiliary:
+            self.addons["auxiliary"] = AuxiliaryTasks(tasks, self.policy, settings.gamma, self.rng)
+        if settings.transfer and settings.transfer.freeze_torso:
+            self.policy.torso.requires_grad_(False)
+            self.policy.normalizer.is_frozen = True
 
     def learn(self, parts: Sequence[Arrays]) -> dict[str, Any]:
-        return self.learn_from(to_batch(parts, self.policy.flat.device))
+        batch, figures = to_batch(parts, self.policy.flat.device), dict[str, Any]()
+        for addon in self.addons.values():
+            figures |= addon.see(batch)
+        return figures | self.learn_from(batch)
 
     def learn_from(self, batch: Batch) -> dict[str, Any]:
         raise NotImplementedError
+
+    def step(self) -> dict[str, Any]:
+        figures: dict[str, Any] = {}
+        for addon in self.addons.values():
+            figures |= addon.before_step(self.lr)
+        return figures | super().step()
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {name: addon.save() for name, addon in self.addons.items()}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        for name in self.addons.keys() & state.keys():  # One may be switched on at a resume.
+            self.addons[name].restore(state[name])

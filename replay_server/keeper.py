@@ -14,7 +14,7 @@ class Care(NamedTuple):
     shard: str | Shard  # Its address, unless it lives in this process
     place: str
     new_shard: bool  # Its counts begin afresh.
-    new_store: bool  # What it held is gone.
+    new_store: bool  # Its private Redis has been restarted, empty.
 
 
 class Keeper:
@@ -46,5 +46,4 @@ class Keeper:
                 port = int(self._shard.rpartition(":")[2] or 0)
                 self._process = ShardProcess(self._home, self._host, self._token, port)
             self._shard = self._process.address()
-        new_store |= new_shard and not self._home.config.redis_url
         return Care(self._inner or self._shard, self._home.place, new_shard, new_store)

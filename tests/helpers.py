@@ -21,6 +21,7 @@ from learner.protocol import ActorContext
 from troupe.experiments import override
 
 GRADIENT_ALGORITHMS = ["a3c", "impala", "ppo", "pqn"]
+TEXTBOOK_ALGORITHMS = ["a2c", "q_actor_critic", "reinforce"]
 REPLAY_ALGORITHMS = ["apex", "dqn"]
 TROUPE = str(Path(sys.executable).with_name("troupe"))
 VECTOR = spaces.Box(-1, 1, (3,))
@@ -43,11 +44,12 @@ def tiny(algorithm, env, steps=1000, **kwargs):
         "cluster.address": "serial",
         "stop.steps": steps,
     }
-    if algorithm in GRADIENT_ALGORITHMS + REPLAY_ALGORITHMS:
-        settings |= {"algorithm.unroll": 16, "algorithm.lr": 3e-3, "learner.threads": 1}
-    else:
+    if algorithm in ("es", "hill_climb"):
         settings |= {"algorithm.population": 8, "algorithm.noise_size": 10**6}
-    if algorithm in ("impala", "ppo", "pqn"):
+    else:
+        settings |= {"algorithm.lr": 3e-3, "learner.threads": 1}
+        settings |= {"actors.envs": 8} if algorithm == "reinforce" else {"algorithm.unroll": 16}
+    if algorithm in ("impala", "ppo", "pqn", "q_actor_critic"):
         settings["algorithm.batch_steps"] = 64
     if algorithm in REPLAY_ALGORITHMS:
         settings |= {"replay.store": "memory", "replay.min_size": 50, "algorithm.batch_size": 32}

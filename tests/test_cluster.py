@@ -125,6 +125,13 @@ def test_es_is_resumed_when_its_learner_is_killed(lab):
     assert "something other than" in lab.troupe("pull", lab.file, "es", status=2).stderr
 
 
+def test_a_job_that_waits_for_what_no_node_has_says_so_and_can_be_stopped(lab):
+    waiting = lab.start("submit", lab.file, *experiment("a3c", "odd"), "actors.resources.tpu=1")
+    assert any("no node has 1 tpu" in line for line in waiting.stderr)
+    lab.troupe("stop", "odd", "--cluster", lab.file)
+    assert finish(waiting).returncode == 1
+
+
 def test_apex_goes_from_the_laptop_to_a_far_replay_and_ends_the_cluster(lab):
     lab.troupe("train", *experiment("apex", "apex"), "stop.steps=200")
     more = {
@@ -145,7 +152,7 @@ def test_apex_goes_from_the_laptop_to_a_far_replay_and_ends_the_cluster(lab):
     result = finish(resumed)
     assert result.returncode == 0, result.stderr
     assert "Restored" in result.stderr
-    assert lines(lab.folder / "runs/apex", "metrics")[-1]["return_mean"] == 2
+    assert lines(lab.folder / "apex", "metrics")[-1]["return_mean"] == 2
     assert len(ray) == 2
     wait_until(lambda: not any(map(is_running, ray)))
 

@@ -60,6 +60,14 @@ def test_the_replay_example_runs():
     assert names["batch"].data["obs"].shape == (32, 4)
 
 
+def test_the_value_iteration_and_addon_examples_work():
+    exec(example("algorithms.md", "python"), names := {})
+    assert names["always_down"].start_value < names["best"].start_value
+    assert resolve(
+        yaml_reader.read(example("addons.md", "yaml"), "example")
+    ).setup.settings.curiosity
+
+
 def test_the_yaml_example_resolves():
     experiment = resolve(yaml_reader.read(example("experiments.md", "yaml"), "example")).experiment
     assert experiment.algorithm.lr == 0.0005

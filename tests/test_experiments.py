@@ -141,7 +141,7 @@ def test_a_bad_search_is_refused_by_name(word, message):
         ("replay.store=memory replay.redis_url=redis://127.0.0.1", "redis_url would be ignored"),
         ("replay.shards=1 replay.redis_url=[unix:///a,unix:///b]", "2 servers for 1 shards"),
         ("replay=redis://:word@127.0.0.1", "replay is 'redis://127.0.0.1', but"),
-        ("algorithm.epsilon_end=0.1", "ignored by apex; it belongs to pqn, dqn"),
+        ("algorithm.epsilon_end=0.1", "ignored by apex; it belongs to .*dqn"),
         ("env.id=Pendulum-v1", "apex needs Discrete actions"),
     ],
 )

@@ -20,6 +20,16 @@ def test_a_run_goes_on_through_faults(tmp_path, family, faults):
     assert run.driver.returncode == 143
 
 
+def test_a_killed_server_whose_store_was_its_memory_is_filled_from_the_checkpoint(tmp_path):
+    run = chaos.Victim(tmp_path, "apex", seed=0)
+    run.words.append("replay.store=memory")
+    with run:
+        run.recover()
+        run.family("replay_server.process")[0].kill()
+        run.wait_for(lambda: run.now("replay_restored") and run.now("replay_lost"), "a refill", 60)
+        run.recover()
+
+
 def test_a_frozen_actor_does_not_hold_up_a_batch_and_its_late_packet_is_dropped(tmp_path):
     run = chaos.Victim(tmp_path, "ppo", seed=0)
     run.words.append("actors.timeout_s=600")

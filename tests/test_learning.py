@@ -3,13 +3,21 @@
 import numpy as np
 import pytest
 import torch
-from helpers import GRADIENT_ALGORITHMS, REPLAY_ALGORITHMS, halves, lines, tiny, train
+from helpers import (
+    GRADIENT_ALGORITHMS,
+    REPLAY_ALGORITHMS,
+    TEXTBOOK_ALGORITHMS,
+    halves,
+    lines,
+    tiny,
+    train,
+)
 from tiny_envs import Cue
 
 import troupe
 from cluster.pool import serve
 
-ALGORITHMS = GRADIENT_ALGORITHMS + REPLAY_ALGORITHMS
+ALGORITHMS = GRADIENT_ALGORITHMS + REPLAY_ALGORITHMS + TEXTBOOK_ALGORITHMS
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 SETTLE = {"algorithm.lr_decay_steps": 6000, "algorithm.lr_final_share": 0.02}
 
@@ -30,7 +38,7 @@ def test_discrete_actions_keep_their_start(algorithm):
     assert troupe.load_policy(run.path).act(np.ones(2)) == 6
 
 
-@pytest.mark.parametrize("algorithm", ["a3c", "impala", "ppo"])
+@pytest.mark.parametrize("algorithm", ["a3c", "impala", "ppo", "reinforce"])
 def test_box_actions_stay_in_bounds_and_find_the_optimum(algorithm):
     run = train("run", tiny(algorithm, "Thirteen", 6000, length=1), SETTLE)
     policy = troupe.load_policy(run.path)

@@ -43,7 +43,9 @@ def test_an_upload_that_is_cut_off_leaves_the_mirror_whole(tmp_path, monkeypatch
     first = train("run", tiny("ppo", "Steady", 200), {"checkpoint.mirror": url})
     with monkeypatch.context() as outage:
         outage.setattr(mirror._Remote, "put", put)
-        assert troupe.resume("run", {"stop.steps": 900}).stopped_by == "stop.steps"
+        outage.setattr(mirror, "_LAST_TRIES_S", (0, 0))
+        with pytest.raises(troupe.RunError, match="its end is not in the mirror"):
+            troupe.resume("run", {"stop.steps": 900})
     assert "is not up to date: the network is down" in caplog.text
     assert not Path("run/.copied").exists()
     fetched = troupe.resume(f"{url}/run", {"stop.steps": 200})
@@ -52,6 +54,8 @@ def test_an_upload_that_is_cut_off_leaves_the_mirror_whole(tmp_path, monkeypatch
         max(line["env_steps"] for line in lines(fetched.path, "metrics"))
         == first.metrics["env_steps"]
     )
+    troupe.resume("run")  # It is over, and only its mirror catches up.
+    assert Path("run/.copied").exists()
     assert json.loads(Path("mirror/run/status.json").read_text())["state"] == "finished"
 
 

@@ -25,8 +25,8 @@ def wired():
 
     def wire(settings, packets=0):
         actor, learner = halves(settings, stack=stack)
-        unrolls, unroll = [], actor.unroll
-        actor.unroll = lambda choose: unrolls.append(unroll(choose)) or unrolls[-1]
+        unrolls, unroll = [], actor._unroller.unroll
+        actor._unroller.unroll = lambda *words: unrolls.append(unroll(*words)) or unrolls[-1]
         actor.set_params(next(learner.orders([0]))[1].params)
         learner.forget(0)
         for _ in range(packets):

@@ -60,6 +60,15 @@ def test_a_node_on_which_alone_the_env_fails_is_avoided():
     work(roster, 0, "good", 20)
     roster.replace(1, Failure("No such library.", is_input_error=True, node="bad"))
     assert cluster.avoided == ["bad"]
-    with pytest.raises(troupe.RunError, match="Actor 1 on good failed 3 times"):
+
+
+def test_a_slot_that_always_fails_pauses_while_others_work_and_else_ends_the_run():
+    roster, cluster = make(2)
+    work(roster, 0, "a", 20)
+    for _ in range(3):
+        roster.replace(1, Failure("The port is taken.", node="a"))
+        roster.resize(2)
+    assert cluster.started[2:] == [(1, 1), (1, 2)]
+    with pytest.raises(troupe.RunError, match="Actor 0 on a failed 3 times"):
         for _ in range(3):
-            roster.replace(1, Failure("The port is taken.", node="good"))
+            roster.replace(0, Failure("The licence has run out.", node="a"))

@@ -179,3 +179,11 @@ def test_evaluation_is_seeded_and_caps_endless_episodes():
     assert (first.lengths, first.capped) == ([7] * 20, 20)
     assert len({*first.returns, *other.returns}) == 40
     assert troupe.evaluate(run.path, 1).lengths == [10_000]
+
+
+def test_a_nan_from_the_loss_is_traced_and_reaches_no_weight(monkeypatch):
+    monkeypatch.setattr("learner.settings.value_loss", lambda values, *_: values.sum() * torch.nan)
+    with pytest.raises(troupe.RunError, match=r"no longer finite, first in value_"):
+        train("run", tiny("ppo", "Steady"))
+    saved = checkpoints.load_newest(Path("run/checkpoints"))
+    assert all(t.isfinite().all() for t in (saved.weights | saved.learner["optimizer"]).values())

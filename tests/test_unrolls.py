@@ -13,7 +13,7 @@ from actors.settings import AtariSettings, EnvSettings
 def play(settings, steps):
     actor, _ = halves(settings | {"algorithm.unroll": steps, "algorithm.name": "impala"})
     rng, actions = np.random.default_rng(0), actor.policy.actions.size
-    return actor.unroll(lambda observations: rng.integers(actions, size=len(observations)))
+    return actor.unroll(lambda observations: rng.integers(actions, size=len(observations)))[0]
 
 
 def atari(game, **protocol):

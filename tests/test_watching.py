@@ -92,7 +92,7 @@ def test_a_slow_env_is_named_and_the_run_scales_and_stops(tmp_path):
             wait_until(lambda count=count: last_metrics("run")["actors"] == count)
             wait_until(lambda count=count: len(list(Path().glob("*.open"))) == 4 * count)
         assert command(tmp_path, "stop", "run").returncode == 0
-        assert process.wait(30) == 143
+        assert process.wait(30) == 0
     assert (last_metrics("run")["actor_restarts"], list(Path().glob("*.open"))) == (0, [])
     assert "count: 2" in Path("run/config.yaml").read_text()
     assert "not running but stopped" in command(tmp_path, "scale", "run", 1).stderr

@@ -176,6 +176,32 @@ class Recall(Steady):
         return float(self.t == self.length - 1 and action == self.bit)
 
 
+class Countdown(Clock):
+    """Pays on the last of its steps alone."""
+
+    def __init__(self):
+        super().__init__(length=6)
+
+    def pay(self, action):
+        return float(self.t == 5)
+
+
+class Forks(Steady):
+    """The first action leads to state 1 or 2, unless the episode ends there by chance."""
+
+    observation_space = spaces.Discrete(3)
+    PAY, GOES_ON = [[4, 5], [6, 3], [2, 8]], [1.0, 0.5]
+
+    def observe(self):
+        return 0
+
+    def step(self, action):
+        reward, is_first = self.PAY[self.t][action], self.t == 0
+        self.t = 1 + int(action)
+        goes_on = is_first and self.np_random.random() < self.GOES_ON[action]
+        return self.t, reward, not goes_on, False, {}
+
+
 class Simulator(Steady):
     """Holds a port, as a file that only one copy can make, and reports success."""
 
@@ -257,5 +283,5 @@ class Faulty(Steady):
         return True
 
 
-for env in (Steady, *Steady.__subclasses__()):
+for env in (Steady, Countdown, *Steady.__subclasses__()):
     gym.register(f"{env.__name__}-v0", env)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from actors.errors import InputError, RunError
     from cluster.training import Run
+    from learner.value_iteration import value_iteration
     from replay_server.client import ReplayClient
     from replay_server.errors import ReplayError
     from troupe.api import evaluate, export, load_policy, make_env, resume, train
@@ -30,12 +31,14 @@ __all__ = [
     "resume",
     "sweep",
     "train",
+    "value_iteration",
 ]
 _HOMES = {
     "InputError": "actors.errors",
     "RunError": "actors.errors",
     "ReplayClient": "replay_server.client",
     "ReplayError": "replay_server.errors",
+    "value_iteration": "learner.value_iteration",
     "plot": "troupe.plots",
     "sweep": "troupe.sweeps",
 }

@@ -26,7 +26,7 @@ from cluster.run_folder import RunFolder
 from cluster.schema import Experiment
 from cluster.training import Run, run_training
 from cluster.validation import Tree, validate
-from learner.checkpoints import Checkpoint
+from learner.checkpoints import Checkpoint, State
 from troupe import experiments
 from troupe.progress import Progress
 
@@ -56,6 +56,7 @@ def train(
         return resume(begun, tree, env=env, started=started)
     with _resolving(tree, env) as resolved:
         settings = resolved.experiment
+        weights = settings.algorithm.initial_weights(resolved.setup.spec)
         if settings.out is None:
             folder = RunFolder.named(name or f"{settings.env.id}-{settings.algorithm.name}")
         else:
@@ -65,7 +66,7 @@ def train(
         folder.require_unused(is_blank)
         with folder.lock():
             folder.require_unused(is_blank)  # Another command may have finished here meanwhile.
-            return _run(resolved, folder, None, started)
+            return _run(resolved, folder, None, weights, started)
 
 
 def resume(
@@ -96,7 +97,7 @@ def resume(
                     "The env's spaces or the network are no longer those that the run was trained "
                     "with. Undo the change, or start a new run."
                 )
-            return _run(resolved, folder, checkpoint, started)
+            return _run(resolved, folder, checkpoint, {}, started)
 
 
 def load_policy(run: RunPath, *, best: bool = False) -> TrainedPolicy:
@@ -199,6 +200,7 @@ def _require_same_policy(before: Tree, after: Tree) -> None:
         ("algorithm", "dueling"),
         ("algorithm", "layer_norm"),
         ("algorithm", "optimizer"),
+        ("algorithm", "baseline"),
         ("env", "id"),
         *([("env", "action_mask")] if before.get("replay") else []),  # Masks lie in its rows.
     ]
@@ -210,6 +212,12 @@ def _require_same_policy(before: Tree, after: Tree) -> None:
             )
 
 
-def _run(resolved: Resolved, folder: RunFolder, resumed: Checkpoint | None, started: float) -> Run:
+def _run(
+    resolved: Resolved,
+    folder: RunFolder,
+    resumed: Checkpoint | None,
+    weights: State,
+    started: float,
+) -> Run:
     with Progress(resolved.experiment.stop) as progress:
-        return run_training(resolved, folder, resumed, started=started, show=progress.show)
+        return run_training(resolved, folder, resumed, weights, started=started, show=progress.show)

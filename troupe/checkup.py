@@ -70,6 +70,7 @@ def check(experiment: experiments.Source, overrides: Mapping[str, Any]) -> Itera
         settings, setup = resolved.experiment, resolved.setup
         if settings.out:
             RunFolder(settings.out).require_unused()
+        settings.algorithm.initial_weights(setup.spec)
         policy = Policy(setup.spec, seed=0)
         yield Finding(
             "ok",

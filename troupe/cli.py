@@ -60,7 +60,7 @@ def _report(run: "Run") -> None:
     metrics = run.metrics
     score = "no episode yet" if metrics["return_mean"] is None else f"{metrics['return_mean']:.2f}"
     print(
-        f"Reached {run.stopped_by} after {metrics['env_steps']:,} steps and "
+        f"Ended by {run.stopped_by} after {metrics['env_steps']:,} steps and "
         f"{metrics['seconds']:.0f} s. Score: {score}.",
         file=sys.stderr,
     )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from actors.errors import InputError
 from cluster.deploy import DEPLOY
 from troupe.command_support import (
     DownWhenDone,
@@ -92,17 +93,25 @@ def _send(
     if dry_run:
         ending = ["End the cluster once all its runs are mirrored or pulled."] * down_when_done
         return _show([*submission.plan(), *ending])
+    from cluster.run_folder import RunFolder
+
+    home = submission.upload or RunFolder(Path("runs", submission.name))
+    pulls = down_when_done and not submission.is_mirrored
+    is_twin = submission.upload or (submission.may_exist and home.copied.exists())
+    if pulls and home.path.exists() and not is_twin:
+        raise InputError(f"{home.path} is in the way of the pull at the end. Change out.")
     job_id, status = submission.send(cluster, down_when_done)
     if status == 2:
         raise typer.Exit(status)
     print(submission.name, flush=True)
-    if down_when_done and not submission.is_mirrored:
+    if pulls:
         say(
             "Waiting to pull the run, since it has no checkpoint.mirror. If this command is cut "
             "off, the run goes on, and the cluster ends after a later troupe pull."
         )
         status = cluster.head.ask("wait", job_id=job_id)
-        _pull(cluster, [submission.name], Path("runs"), dry_run=False)
+        cluster.pull(cluster.find(submission.name), home)
+        say(f"The run is in {home.path}, and the cluster ends once all of its runs are safe.")
     elif status is None:
         say("The run goes on without this command. See troupe status, logs and pull.")
     raise typer.Exit(status or 0)
@@ -118,13 +127,10 @@ def pull(
     dry_run: DryRun = False,
 ) -> None:
     """Fetch runs from a cluster, live ones too, and print their folders."""
-    _pull(_open(file), names or [], to, dry_run)
-
-
-def _pull(cluster: "Cluster", names: list[str], to: Path, dry_run: bool) -> None:
     from cluster.run_folder import RunFolder
 
-    for run in [cluster.find(name) for name in names] or cluster.runs():
+    cluster = _open(file)
+    for run in [cluster.find(name) for name in names or []] or cluster.runs():
         folder = RunFolder(to / run["name"])
         if not dry_run:
             cluster.pull(run, folder)

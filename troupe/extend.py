@@ -2,7 +2,6 @@
 
 from learner.algorithms.impala import ImpalaActor as SamplingActor
 from learner.batches import Batch, forward_over, outcomes_of
-from learner.gradient_descent import ActorCriticSettings
 from learner.losses import policy_gradient_loss
 from learner.protocol import (
     Actor,
@@ -17,6 +16,7 @@ from learner.protocol import (
     Setup,
 )
 from learner.returns import lambda_advantages
+from learner.settings import ActorCriticSettings
 from learner.unroll_learning import UnrollLearner, UnrollSettings
 
 __all__ = [

@@ -31,7 +31,11 @@ def _on_head(
     from troupe.clusters import Cluster
 
     remote = Cluster(cluster)
-    name = remote.find(str(run))["name"]
+    found = remote.find(str(run))
+    if command == "stop" and found["state"] == "starting":
+        remote.head.ask("abort", job_id=found["id"])
+        raise typer.Exit
+    name = found["name"]
     raise typer.Exit(remote.head.run("troupe", command, *options, "--", name, *words))
 
 

@@ -14,7 +14,7 @@ from cluster.launch.bundles import users_files, write_job_bundle
 from cluster.run_folder import RunFolder, dated
 from cluster.validation import Tree, validate
 from troupe import experiments, yaml_reader
-from troupe.clusters import Cluster, RemoteRun
+from troupe.clusters import Cluster
 
 _EXPERIMENT = "troupe-experiment.json"
 
@@ -27,7 +27,7 @@ class Submission:
     tree: Tree
     command: list[str]  # "{run}" stands for its folder on the head.
     overrides: Tree
-    known: RemoteRun | None = None  # If the cluster has the run already
+    may_exist: bool  # Whether it goes on with a run of its name that the cluster has
     upload: RunFolder | None = None
 
     def __post_init__(self) -> None:
@@ -53,18 +53,21 @@ class Submission:
             raise InputError("--or-resume needs to know which run is meant. Set out to its name.")
         stem = stem or f"{given.env.id}-{given.algorithm.name}"
         command = ["train", _EXPERIMENT, "out={run}", *["--or-resume"] * or_resume]
-        return cls(Path(given.out).name if given.out else dated(stem), tree, command, {})
+        return cls(Path(given.out).name if given.out else dated(stem), tree, command, {}, or_resume)
 
     @classmethod
     def resuming(cls, cluster: Cluster, run: str, overrides: Tree) -> "Submission":
-        """`run` is on the cluster, in a folder here, or in a mirror."""
-        known = next((each for each in cluster.runs() if each["name"] == Path(run).name), None)
-        folder = mirror.fetch(run, None) if mirror.is_url(run) and not known else RunFolder(run)
+        """`run` is on the cluster, or in a folder here."""
+        if mirror.is_url(run):
+            raise InputError(
+                "To go on from a mirror, submit the experiment again with the same out and "
+                "--or-resume. The head then fetches it."
+            )
+        folder, held = RunFolder(run), (each for each in cluster.runs() if each["holds_work"])
+        known = next((each for each in held if each["name"] == folder.path.name), None)
         if not known:
             folder.require_checkpoint()
             tree = experiments.load(folder.config)[0]
-        elif known["is_live"]:
-            raise InputError(f"{known['name']} is {known['state']} on the cluster. Stop it first.")
         elif folder.has_checkpoint() and not folder.copied.exists():
             raise InputError(
                 f"{folder.path} differs from the cluster's run of that name. To send it, rename it."
@@ -72,7 +75,7 @@ class Submission:
         else:
             tree = yaml_reader.read(cluster.head.ask("config", job_id=known["id"]), "config.yaml")
         tree, upload = experiments.override(tree, overrides), None if known else folder
-        return cls(folder.path.name, tree, ["resume", "{run}"], overrides, known, upload)
+        return cls(folder.path.name, tree, ["resume", "{run}"], overrides, bool(known), upload)
 
     def plan(self) -> Iterator[str]:
         yield f"Send {', '.join(['troupe', 'the experiment', *map(str, self._files)])}."
@@ -87,10 +90,8 @@ class Submission:
     def send(self, cluster: Cluster, down_when_done: bool) -> tuple[str, int | None]:
         """Return the job's id once it trains, and its exit status if it has ended already."""
         head = cluster.head
-        job_id = (
-            self.known["id"]
-            if self.known
-            else head.ask("create", name=self.name, ray_version=version("ray"))
+        job_id = head.ask(
+            "create", name=self.name, ray_version=version("ray"), may_exist=self.may_exist
         )
         with tempfile.TemporaryDirectory() as scratch:
             write_job_bundle(self._files, Path(scratch))

@@ -19,6 +19,13 @@ _DASHBOARD = f"http://127.0.0.1:{os.environ.get('TROUPE_DASHBOARD_PORT', 8265)}"
 _POLL_S = 0.25
 
 
+def _jobs() -> Any:
+    from ray.job_submission import JobSubmissionClient
+
+    logging.disable(logging.INFO)
+    return JobSubmissionClient(_DASHBOARD)
+
+
 def runs() -> list[dict[str, Any]]:
     return [job.describe() for job in all_jobs()]
 
@@ -27,8 +34,8 @@ def config(job_id: str) -> str:
     return JobFolder(job_id).run.config.read_text("utf-8")
 
 
-def create(name: str, ray_version: str) -> str:
-    """Make the folders for a new run, and return its job's id."""
+def create(name: str, ray_version: str, may_exist: bool) -> str:
+    """Make the folders for a run, and return its job's id."""
     if version("ray").split(".")[:2] != ray_version.split(".")[:2]:
         raise InputError(
             f"The cluster has Ray {version('ray')}, and this troupe needs {ray_version}. "
@@ -36,7 +43,12 @@ def create(name: str, ray_version: str) -> str:
         )
     for job in all_jobs():
         if job.run.path.name == name:
-            if job.run.has_checkpoint() or job.describe()["is_live"]:
+            if job.describe()["is_live"]:
+                raise InputError(f"{name} is running on the cluster. Stop it, or change out.")
+            if job.holds_work() and may_exist:
+                job.expected.touch()
+                return job.id
+            if job.holds_work():
                 raise InputError(
                     f"The cluster already has a run called {name}. Change out, or go on with it by "
                     "troupe resume --cluster."
@@ -46,30 +58,30 @@ def create(name: str, ray_version: str) -> str:
     job = JobFolder(secrets.token_hex(8))
     for folder in (job.code, RUNS / name):
         folder.mkdir(parents=True, exist_ok=True)
+    job.expected.touch()
     job.link.symlink_to(RUNS / name)
     return job.id
 
 
 def start(job_id: str, orders: dict[str, Any], runtime_env: dict[str, Any]) -> int | None:
     """Submit the job, and show its log until it trains. Return its exit status if it ends first."""
-    from ray.job_submission import JobSubmissionClient
-
-    logging.disable(logging.INFO)
     job = JobFolder(job_id)
     job.exit_status.unlink(missing_ok=True)
     began = time.time()
     job.orders.write_text(json.dumps(orders | {"launch": secrets.token_hex(8)}))
     with job.run.log.open("a+", encoding="utf-8", errors="replace") as log:
         try:
-            client = JobSubmissionClient(_DASHBOARD)
+            client = _jobs()
             submission = client.submit_job(
                 entrypoint=f"exec python -m cluster.launch.job {job.id}",
                 runtime_env=runtime_env | {"working_dir": str(job.code)},
             )
         except Exception as error:
+            job.expected.unlink()
             raise InputError(
                 f"Ray on the head does not take the job ({error!s:.300}). Restart it by troupe up."
             ) from error
+        job.submission.write_text(submission)
         while True:
             info, is_over = client.get_job_info(submission), job.exit_status.exists()
             is_training = (
@@ -80,9 +92,18 @@ def start(job_id: str, orders: dict[str, Any], runtime_env: dict[str, Any]) -> i
             if is_over or is_training:
                 return int(job.exit_status.read_text()) if is_over else None
             if info.status.is_terminal():
+                job.expected.unlink(missing_ok=True)
                 raise InputError(
                     f"The job did not start. Check cluster.runtime_env.\n{info.message}"
                 )
+
+
+def abort(job_id: str) -> None:
+    """End a job that does not train yet."""
+    job = JobFolder(job_id)
+    _jobs().stop_job(job.submission.read_text())
+    job.expected.unlink(missing_ok=True)
+    wait(job_id)
 
 
 def wait(job_id: str) -> int:
@@ -110,7 +131,7 @@ def ports() -> dict[str, int]:
     raise InputError("Prometheus is not running on the head. Start it again by troupe up.")
 
 
-_VERBS: list[Callable[..., Any]] = [runs, config, create, start, wait, mark_pulled, ports]
+_VERBS: list[Callable[..., Any]] = [runs, config, create, start, abort, wait, mark_pulled, ports]
 
 if __name__ == "__main__":
     verb = next(each for each in _VERBS if each.__name__ == sys.argv[1])

@@ -1,6 +1,7 @@
 """What Ray runs for `troupe submit`: `job ID`. It trains, and resumes if the learner is killed."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from cluster.run_folder import RunFolder, write_whole
 
 _KILLS_IN_A_ROW, _HEALTHY_S = 3, 600.0
 _BAD_INPUT = 2
+_KEPT = "HOME", "PATH", "RAY_TMPDIR"
 
 
 def _train(job: JobFolder, words: list[str]) -> int:
@@ -36,7 +38,10 @@ def _end_cluster_when_safe(job: JobFolder, orders: str) -> None:
     while job.orders.read_text() == orders:  # A later command for this run calls it off.
         if all(each.describe()["is_safe"] for each in all_jobs()):
             # It begins by stopping Ray, and with that this process.
-            subprocess.run(["setsid", "--fork", "bash", DEPLOY / "node.sh", "down"], check=True)
+            # The job's variables may hold credentials that would hide the head's own.
+            env = {name: os.environ[name] for name in _KEPT if name in os.environ}
+            script = DEPLOY / "node.sh"
+            subprocess.run(["setsid", "--fork", "bash", script, "down"], env=env, check=True)
             return
         time.sleep(1)
 
@@ -45,6 +50,7 @@ def main(job: JobFolder) -> int:
     orders = json.loads(text := job.orders.read_text())
     signal.signal(signal.SIGTERM, lambda *_: None)  # Ray signals the learner too; wait for it.
     with RunFolder(job.path).lock():
+        job.expected.unlink(missing_ok=True)
         words = [word.replace("{run}", str(job.run.path)) for word in orders["command"]]
         status = _train(job, words + orders["overrides"])
         write_whole(job.exit_status, str(status))

@@ -14,6 +14,7 @@ from cluster.ray_start import environment
 
 Config = dict[str, Any]
 _LAUNCHER = {"RAY_USAGE_STATS_ENABLED": "0"}
+_KIND = "ray-node-type"
 _CLOUDS = {"aws": "aws configure", "gcp": "gcloud auth application-default login"}
 
 
@@ -50,12 +51,14 @@ def locate_head(config: Config) -> tuple[str, Config] | None:
     if is_own_machines(config):  # Ray's own record of these would not outlast a reboot.
         provider = config["provider"]
         return provider.get("external_head_ip") or provider["head_ip"], config["auth"]
-    with _launcher(config, InputError) as (sdk, file):
-        auth = sdk.bootstrap_config(config)["auth"]
-        try:
-            return sdk.get_head_node_ip(file), auth
-        except RuntimeError:
+    with _launcher(config, InputError) as (sdk, _):
+        cloud, settings = _provider(config), config["provider"]
+        # In any state: a head whose last update failed still holds its runs.
+        if not (heads := cloud.non_terminated_nodes({_KIND: "head"})):
             return None
+        is_inside = settings.get("use_internal_ips") and not settings.get("use_external_head_ip")
+        address = (cloud.internal_ip if is_inside else cloud.external_ip)(heads[0])
+        return address, sdk.bootstrap_config(config)["auth"]
 
 
 def create(config: Config) -> None:
@@ -64,15 +67,17 @@ def create(config: Config) -> None:
 
 
 def terminate(config: Config) -> None:
-    """Not as `ray down` does it, which stops every Ray on the head, ours or not."""
-    with _launcher(config, RunError) as (sdk, file):
-        from ray.autoscaler._private.providers import _get_node_provider
+    """Not by `ray down`, which stops every Ray on the head and needs rights that the head lacks."""
+    with _launcher(config, RunError):
+        cloud = _provider(config)
+        for kind in ("worker", "head"):  # This may be the head.
+            cloud.terminate_nodes(cloud.nodes_for_teardown({_KIND: kind}))
 
-        sdk.teardown_cluster(file, workers_only=True)
-        provider = _get_node_provider(
-            sdk.bootstrap_config(config)["provider"], config["cluster_name"]
-        )
-        provider.terminate_nodes(provider.nodes_for_teardown({}))
+
+def _provider(config: Config) -> Any:
+    from ray.autoscaler._private.providers import _get_node_provider
+
+    return _get_node_provider(config["provider"], config.get("cluster_name", "default"))
 
 
 @contextmanager

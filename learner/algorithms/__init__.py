@@ -3,7 +3,20 @@
 from functools import partial
 
 from actors import plugins
-from learner.algorithms import a3c, apex, dqn, es, hill_climb, impala, ppo, pqn
+from learner.algorithms import (
+    a2c,
+    a3c,
+    apex,
+    dqn,
+    es,
+    hill_climb,
+    impala,
+    ppo,
+    pqn,
+    q_actor_critic,
+    q_table,
+    reinforce,
+)
 from learner.protocol import Algorithm
 from learner.replay_learning import ReplayActor, ReplayLearner
 from learner.search import Search, SearchSettings
@@ -16,6 +29,14 @@ def _searching(settings: type[SearchSettings], search: type[Search]) -> Algorith
 
 
 ALGORITHMS: dict[str, Algorithm] = {
+    "q_table": Algorithm(q_table.QTableSettings, q_table.QTableActor, q_table.QTableLearner),
+    "reinforce": Algorithm(
+        reinforce.ReinforceSettings, reinforce.ReinforceActor, reinforce.ReinforceLearner
+    ),
+    "q_actor_critic": Algorithm(
+        q_actor_critic.QActorCriticSettings, impala.ImpalaActor, q_actor_critic.QActorCriticLearner
+    ),
+    "a2c": Algorithm(a2c.A2CSettings, a3c.A3CActor, a2c.SynchronousLearner),
     "a3c": Algorithm(a3c.A3CSettings, a3c.A3CActor, a3c.A3CLearner),
     "impala": Algorithm(impala.ImpalaSettings, impala.ImpalaActor, impala.ImpalaLearner),
     "ppo": Algorithm(ppo.PPOSettings, ppo.PPOActor, ppo.PPOLearner),

@@ -4,28 +4,23 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from actors.policy import Arrays, PolicySpec
 from actors.settings import Auto, Whole
 from actors.unrolls import Unroll
+from learner.acting import UnrollActor
 from learner.batches import forward_over, outcomes_of
 from learner.checkpoints import State
-from learner.gradient_descent import (
-    ActorCriticSettings,
-    GradientActor,
-    GradientLearner,
-    Momentum,
-    UnrollLength,
-)
 from learner.inbox import ORDERS_PER_ACTOR, Inbox
+from learner.learning import AveragingLearner
 from learner.losses import policy_gradient_loss
 from learner.protocol import ActorContext, Order, Packet, Plan, Setup
 from learner.returns import lambda_advantages
+from learner.settings import ActorCriticSettings, Momentum, UnrollLength
 
 
-class A3CSettings(ActorCriticSettings):
+class NStepSettings(ActorCriticSettings):
     image_defaults: ClassVar = {
         "unroll": 20,
         "lr": 7e-4,
@@ -36,8 +31,6 @@ class A3CSettings(ActorCriticSettings):
     box_defaults: ClassVar = {"lr": 5e-4, "entropy_weight": 0.0}
 
     unroll: UnrollLength = 64
-    momentum: Momentum = 0.0  # It would add to the delay of gradients that are late already.
-    max_staleness: Whole | Auto = "auto"
 
     def plan(self, spec: PolicySpec) -> Plan:
         # Backward passes run at the acting batch size, which convolutions want large.
@@ -45,8 +38,13 @@ class A3CSettings(ActorCriticSettings):
         return Plan(copies, shared_out=False, learner="light")
 
 
-class A3CActor(GradientActor[A3CSettings]):
-    def __init__(self, setup: Setup[A3CSettings], context: ActorContext) -> None:
+class A3CSettings(NStepSettings):
+    momentum: Momentum = 0.0  # It would add to the delay of gradients that are late already.
+    max_staleness: Whole | Auto = "auto"
+
+
+class A3CActor(UnrollActor[NStepSettings]):
+    def __init__(self, setup: Setup[NStepSettings], context: ActorContext) -> None:
         super().__init__(setup, context)
         self._gradient = self.policy.gradient_buffer()
 
@@ -72,11 +70,7 @@ class A3CActor(GradientActor[A3CSettings]):
             return self.unroll_with_values(self.sample)
 
         # A small network costs by the call, so one more pass over all steps beats a graph for each.
-        @torch.no_grad()
-        def choose(observations: Tensor) -> NDArray:
-            return self.sample(self.policy.action_outputs(observations, self.memory).numpy())
-
-        unroll = self.unroll(choose)
+        unroll, _ = self.unroll(self.sample)
         batch = {
             name: torch.from_numpy(getattr(unroll, name)) for name in ("observations", "valid")
         }
@@ -85,7 +79,7 @@ class A3CActor(GradientActor[A3CSettings]):
         return unroll, *forward_over(batch, self.policy)
 
 
-class A3CLearner(GradientLearner[A3CSettings]):
+class A3CLearner(AveragingLearner[A3CSettings]):
     def __init__(self, setup: Setup[A3CSettings], device: str) -> None:
         super().__init__(setup, device, Inbox(batch_packets=1, max_lag=None))
         self._actors = 1
@@ -109,10 +103,8 @@ class A3CLearner(GradientLearner[A3CSettings]):
         return packets
 
     def learn(self, parts: Sequence[Arrays]) -> dict[str, Any]:
-        terms = dict(parts[0])
-        self.optimizer.gradient.copy_(torch.tensor(terms.pop("gradient")))
         bound = {"max_staleness": self._max_staleness, "dropped_gradients": self._dropped}
-        return {name: float(term) for name, term in terms.items()} | self.step() | bound
+        return super().learn(parts) | bound
 
     def state_dict(self) -> State:
         return super().state_dict() | {"dropped": self._dropped}

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from actors.settings import Count, Share
-from learner.gradient_descent import linear_schedule
+from actors.settings import Count
 from learner.replay_settings import QReplaySettings
+from learner.settings import AnnealedEpsilon
 
 
-class DQNSettings(QReplaySettings):
+class DQNSettings(AnnealedEpsilon, QReplaySettings):
     copies: ClassVar = 16
     image_defaults: ClassVar = {"batch_size": 64, "lr": 3e-4, "scale_rewards": False}
     atari_defaults: ClassVar = {
@@ -31,10 +31,6 @@ class DQNSettings(QReplaySettings):
     double_q: bool = False
     dueling: bool = False
     prioritized: bool = False
-    epsilon_start: Share = 1.0
-    epsilon_end: Share = 0.05
-    epsilon_decay_steps: Count = 50_000
 
     def exploration(self, copies: NDArray, total: int, step: int) -> NDArray:
-        start, end = self.epsilon_start, self.epsilon_end
-        return np.full(len(copies), linear_schedule(start, end, self.epsilon_decay_steps, step))
+        return np.full(len(copies), self.epsilon(step))

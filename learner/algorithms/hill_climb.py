@@ -22,7 +22,7 @@ from learner.search import (
 class HillClimbSettings(SearchSettings):
     exact_seeds: ClassVar = True
     # From zero weights, the signal has to find its way through every hidden layer by chance.
-    default_hidden: ClassVar = []
+    network_defaults: ClassVar = {"hidden": []}
 
     population: PopulationSize = 32
     sigma: Positive = 0.3

@@ -3,15 +3,14 @@
 from typing import Any, ClassVar
 
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
 from actors.settings import Count, NonNegative, Share, Whole
+from learner.acting import UnrollActor
 from learner.batches import Batch, forward_over, outcomes_of
-from learner.gradient_descent import ActorCriticSettings, GradientActor, Momentum, UnrollLength
 from learner.losses import policy_gradient_loss
 from learner.protocol import Packet
 from learner.returns import vtrace
+from learner.settings import ActorCriticSettings, Momentum, UnrollLength
 from learner.unroll_learning import UnrollLearner, UnrollSettings
 
 
@@ -40,17 +39,11 @@ class ImpalaSettings(ActorCriticSettings, UnrollSettings):
     vtrace_lambda: Share = 1.0
 
 
-class ImpalaActor(GradientActor[ImpalaSettings]):
+class ImpalaActor(UnrollActor[UnrollSettings]):
     @torch.inference_mode()
     def collect(self, task: int) -> Packet:
-        outputs = []
-
-        def choose(observations: Tensor) -> NDArray:
-            outputs.append(self.policy.action_outputs(observations, self.memory))
-            return self.sample(outputs[-1].numpy())
-
-        unroll = self.unroll(choose)
-        return self.unroll_packet(unroll, log_probs=self.log_probs(torch.stack(outputs), unroll))
+        unroll, outputs = self.unroll(self.sample)
+        return self.unroll_packet(unroll, log_probs=self.log_probs(outputs, unroll))
 
 
 class ImpalaLearner(UnrollLearner[ImpalaSettings]):

@@ -5,11 +5,12 @@ from typing import Any, ClassVar
 import torch
 
 from actors.settings import Count, Positive, Share
+from learner.acting import UnrollActor
 from learner.batches import Batch, minibatches, outcomes_of
-from learner.gradient_descent import ActorCriticSettings, GradientActor
 from learner.losses import clipped_surrogate_loss
 from learner.protocol import Packet
 from learner.returns import lambda_advantages
+from learner.settings import ActorCriticSettings
 from learner.unroll_learning import UnrollLearner, UnrollSettings
 
 
@@ -30,7 +31,7 @@ class PPOSettings(ActorCriticSettings, UnrollSettings):
     minibatch_steps: Count = 256
 
 
-class PPOActor(GradientActor[PPOSettings]):
+class PPOActor(UnrollActor[PPOSettings]):
     @torch.inference_mode()
     def collect(self, task: int) -> Packet:
         unroll, outputs, values = self.unroll_with_values(self.sample)

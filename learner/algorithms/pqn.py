@@ -7,15 +7,16 @@ import torch
 from actors.exploration import Explorer
 from actors.policy import Head
 from actors.settings import Count, NonNegative, Positive, Share
+from learner.acting import UnrollActor
 from learner.batches import Batch, minibatches, outcomes_of
-from learner.gradient_descent import GradientActor, linear_schedule
 from learner.losses import value_loss
 from learner.protocol import ActorContext, Packet, Setup
 from learner.returns import lambda_advantages
+from learner.settings import AnnealedEpsilon, linear_schedule
 from learner.unroll_learning import UnrollLearner, UnrollSettings
 
 
-class PQNSettings(UnrollSettings):
+class PQNSettings(AnnealedEpsilon, UnrollSettings):
     head: ClassVar[Head] = "q"
     image_defaults: ClassVar = {
         "batch_steps": 1024,
@@ -33,17 +34,13 @@ class PQNSettings(UnrollSettings):
     q_lambda: Share = 0.9
     epochs: Count = 2
     minibatch_steps: Count = 256
-    epsilon_start: Share = 1.0
     epsilon_end: Share = 0.005
     epsilon_decay_steps: Count = 20_000
     detour_rate: Share = 0.0
     detour_decay_steps: Count = 200_000
 
-    def epsilon(self, step: int) -> float:
-        return linear_schedule(self.epsilon_start, self.epsilon_end, self.epsilon_decay_steps, step)
 
-
-class PQNActor(GradientActor[PQNSettings]):
+class PQNActor(UnrollActor[PQNSettings]):
     def __init__(self, setup: Setup[PQNSettings], context: ActorContext) -> None:
         super().__init__(setup, context)
         self._explorer = Explorer(setup.copies, context.rng)

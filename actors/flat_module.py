@@ -1,0 +1,36 @@
+"""A network whose weights are all views of one vector."""
+
+import torch
+from torch import Tensor, nn
+
+
+class FlatModule(nn.Module):
+    """Copying its weights, clipping their gradient or stepping an optimiser is one operation."""
+
+    flat: Tensor
+
+    def flatten_weights(self, device: str | torch.device, channels_last: bool = True) -> None:
+        """Call it once all layers are there."""
+        self.to(device)
+        self._channels_last = channels_last
+        self.flat = torch.empty(sum(weight.numel() for weight in self.parameters()), device=device)
+        for weight, view in zip(self.parameters(), self.views_of(self.flat), strict=True):
+            weight.data = view.copy_(weight.data)
+
+    def views_of(self, flat: Tensor) -> list[Tensor]:
+        """Cut [..., len(self.flat)] into one view per weight, in the order of `parameters()`."""
+        weights = list(self.parameters())
+        parts = flat.split([weight.numel() for weight in weights], dim=-1)
+        return [
+            part.unflatten(-1, weight.movedim(1, -1).shape).movedim(-1, -3)
+            if weight.ndim == 4 and self._channels_last
+            else part.view((*part.shape[:-1], *weight.shape))
+            for weight, part in zip(weights, parts, strict=True)
+        ]
+
+    def gradient_buffer(self) -> Tensor:
+        """A vector laid out like `flat`, into which backward passes add from now on."""
+        gradient = torch.zeros_like(self.flat)
+        for weight, view in zip(self.parameters(), self.views_of(gradient), strict=True):
+            weight.grad = view
+        return gradient

@@ -1,0 +1,1 @@
+"""What an experiment can switch on for any algorithm whose learner trains on unrolls."""

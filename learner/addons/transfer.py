@@ -1,0 +1,53 @@
+"""Transfer: beginning with another run's weights."""
+
+from pathlib import Path
+
+from actors.errors import InputError
+from actors.policy import Policy, PolicySpec
+from actors.settings import Name, Settings
+from learner import checkpoints
+from learner.checkpoints import State
+
+# So that the normaliser soon follows an env that looks different.
+_MOST_SAMPLES = 10_000
+_BODY = ("torso.", "value_torso.", "lstm.", "normalizer.")
+
+
+class TransferSettings(Settings):
+    run: Name
+    freeze_torso: bool = False
+
+    def weights_for(self, spec: PolicySpec) -> State:
+        """The torso and normaliser; and the heads, if they mean the same."""
+        folder = Path(self.run).expanduser() / "checkpoints"
+        if not folder.is_dir():
+            raise InputError(f"algorithm.transfer.run: {self.run} holds no run. Give a run folder.")
+        source = checkpoints.load_newest(folder)
+        theirs, own = source.weights, Policy(spec).state_dict()
+
+        def shapes(weights: State) -> dict[str, object]:
+            return {
+                k: v.shape for k, v in weights.items() if k.startswith(("torso.", "normalizer."))
+            }
+
+        keys = "network", "normalize_observations"
+        if shapes(theirs) != shapes(own) or any(
+            getattr(source.spec, k) != getattr(spec, k) for k in keys
+        ):
+            raise InputError(
+                f"algorithm.transfer.run: the torso of {self.run} does not fit. Use observations "
+                "of the same shape, the network section of its config.yaml, and a Q-learning "
+                "algorithm only if it used one."
+            )
+        keys_of_heads = "actions", "head", "dueling", "critic", "lstm_size"
+        same_heads = all(getattr(source.spec, key) == getattr(spec, key) for key in keys_of_heads)
+        weights = {
+            name: tensor
+            for name, tensor in theirs.items()
+            if name in own and own[name].shape == tensor.shape
+            if same_heads or name.startswith(_BODY)
+        }
+        for name in ("normalizer.samples", "reward_scale.samples"):
+            if name in weights:
+                weights[name] = weights[name].clamp(max=_MOST_SAMPLES)
+        return weights

@@ -1,0 +1,135 @@
+"""What the learners have in common that send out a policy's weights, and update from packets."""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from actors.moments import Moments
+from actors.policy import Arrays, Policy
+from actors.seeds import stream
+from learner.acting import Payload, RateT
+from learner.checkpoints import State
+from learner.inbox import Inbox
+from learner.optimizer import Optimizer
+from learner.protocol import (
+    Metrics,
+    Order,
+    Packet,
+    Params,
+    Setup,
+)
+from learner.settings import OptimizerSettings, linear_schedule
+
+OptimizerT = TypeVar("OptimizerT", bound=OptimizerSettings)
+
+
+def as_metrics(figures: dict[str, Any]) -> Metrics:
+    return {
+        name: value.item() if isinstance(value, Tensor) else float(value)
+        for name, value in figures.items()
+    }
+
+
+class PolicyLearner(Generic[RateT]):
+    """Subclasses write `learn`."""
+
+    def __init__(self, setup: Setup[RateT], device: str, inbox: Inbox) -> None:
+        self.settings, self.inbox = setup.settings, inbox
+        self.rng = stream(setup.seed)
+        self.policy = Policy(setup.spec, int(self.rng.integers(2**63)), device)
+        self.version = self.trained_steps = 0
+        self._params: Params | None = None
+
+    def learn(self, parts: Sequence[Arrays]) -> dict[str, Any]:
+        """Update from one batch of packets, and return figures to report."""
+        raise NotImplementedError
+
+    @property
+    def lr(self) -> float:
+        return self.settings.lr_at(self.trained_steps)
+
+    def orders(self, actors: Sequence[int]) -> Iterator[tuple[int, Order]]:
+        for actor in self.inbox.assign(actors, self.version):
+            if self._params is None or self._params.version != self.version:
+                self._params = Params(self.version, self.policy.export())
+            yield actor, Order(self._params, self.task())
+
+    def task(self) -> Any:
+        return self.trained_steps
+
+    def receive(self, actor: int, packet: Packet) -> bool:
+        self.inbox.put(actor, packet)
+        return True
+
+    def forget(self, actor: int) -> None:
+        self.inbox.forget(actor)
+
+    def take(self) -> list[Packet] | None:
+        return self.inbox.take()
+
+    def update(self) -> Metrics | None:
+        packets = self.take()
+        if packets is None:
+            return None
+        payloads: list[Payload] = [packet.payload for packet in packets]
+        if returns := [p.return_moments for p in payloads if p.return_moments]:
+            self.policy.reward_scale.update(reduce(Moments.merge, returns))
+        figures = self.learn([payload.arrays for payload in payloads])
+        # Afterwards, so that the learner saw the same inputs as the actors did.
+        if seen := [p.observation_moments for p in payloads if p.observation_moments]:
+            self.policy.normalizer.update(reduce(Moments.merge, seen))
+        lags = [self.version - packet.version for packet in packets]
+        figures |= {"lr": self.lr, "policy_lag": np.mean(lags), "policy_lag_max": max(lags)}
+        figures["queue_depth"] = self.inbox.depth
+        self.version += 1
+        self.trained_steps += sum(packet.steps for packet in packets)
+        return as_metrics(figures)
+
+    def state_dict(self) -> State:
+        return {
+            "version": self.version,
+            "trained_steps": self.trained_steps,
+            "rng": self.rng.bit_generator.state,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.version, self.trained_steps = state["version"], state["trained_steps"]
+        self.rng.bit_generator.state = state["rng"]
+
+    def close(self) -> None:
+        """It holds nothing but memory."""
+
+
+class GradientLearner(PolicyLearner[OptimizerT]):
+    """Its `learn` calls `step` once for each gradient."""
+
+    def __init__(self, setup: Setup[OptimizerT], device: str, inbox: Inbox) -> None:
+        super().__init__(setup, device, inbox)
+        self.optimizer = Optimizer(self.policy, self.settings.momentum, self.settings.max_grad_norm)
+
+    def step(self) -> dict[str, Any]:
+        settings, done = self.settings, self.trained_steps
+        muon_lr = linear_schedule(settings.muon_lr, 0.0, settings.muon_decay_steps, done)
+        return {"grad_norm": self.optimizer.step(self.lr, muon_lr)}
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.optimizer.load_state_dict(state["optimizer"])
+
+
+class AveragingLearner(GradientLearner[OptimizerT]):
+    """Its actors compute the gradients, and it applies the mean of each batch of them."""
+
+    def learn(self, parts: Sequence[Arrays]) -> dict[str, Any]:
+        for part in parts:
+            gradient = torch.tensor(part["gradient"], device=self.policy.flat.device)
+            self.optimizer.gradient.add_(gradient, alpha=1 / len(parts))
+        names = [name for name in parts[0] if name != "gradient"]
+        return {name: np.mean([part[name] for part in parts]) for name in names} | self.step()
