@@ -218,7 +218,7 @@ def torment(family, arguments):
                 run.suffer(fault)
             except Exception as error:
                 print(
-                    f"{family} FAILED at {fault}: {error!r}\n{run.log.read_text()[-3000:]}",
+                    f"{family} FAILED at {fault}: {error!r:.200}\n{run.log.read_text()[-1500:]}",
                     flush=True,
                 )
                 raise

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 from actors.errors import InputError
 
@@ -84,6 +85,8 @@ def private_ray(
 
         # These two are read when Ray is imported, which the user's program may have done already.
         ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+        # With ray[default] installed, Ray would spend seconds on agents that serve nothing.
+        stack.enter_context(patch("ray._private.utils.get_dashboard_dependency_error", ImportError))
         stack.callback(ray.shutdown)
         # Ray puts the working folder first on its workers' path, ahead of our packages.
         with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(home):

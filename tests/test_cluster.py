@@ -13,6 +13,8 @@ from helpers import finish, is_running, last_metrics, lines, tiny, wait_until, w
 from lab import PIPES, LoopbackLab, NamespaceLab, may_make_namespaces
 
 NAME = """it's "$(touch x)" é*"""
+# Under its own type it needs a file of defaults that Ray's wheel lacks.
+FAKE_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 ENV = """
 import os, cluster, tiny_envs
 class Mine(tiny_envs.Cue):
@@ -167,7 +169,7 @@ def test_the_autoscaler_adds_nodes_for_our_demand_and_removes_them(tmp_path):
             "RAY_NODE_TYPE_NAME": "ray.head.default",
             "AUTOSCALER_UPDATE_INTERVAL_S": "1",
         }
-        provider = {"type": "fake_multinode", "gcs_address": f"127.0.0.1:{lab.port}"}
+        provider = {"type": "external", "module": FAKE_PROVIDER, "gcs_address": f"127.0.0.1:{lab.port}"}
         provider |= dict.fromkeys(
             ["disable_node_updaters", "disable_launch_config_check", "use_node_id_as_ip"], True
         )

@@ -122,6 +122,8 @@ def test_a_masked_action_is_neither_explored_nor_bootstrapped_from():
 def test_no_forbidden_action_is_ever_sent_and_the_best_allowed_one_is_found(algorithm, env):
     stacked = {"env.frame_stack": 2} if "axes" in env else {}
     gamma = {} if algorithm in ("es", "hill_climb") else {"algorithm.gamma": 0.5}
+    if algorithm in REPLAY_ALGORITHMS:  # At a constant rate, close Q values keep changing places.
+        gamma |= {"algorithm.lr_decay_steps": 4000, "algorithm.samples_per_insert": 4}
     run = train("run", tiny(algorithm, "Masked", 4000, **env) | stacked | gamma)
     assert run.metrics["actor_restarts"] == 0
     assert troupe.evaluate(run.path, 100).mean == pytest.approx(7.5, abs=0.35)

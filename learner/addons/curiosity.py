@@ -15,10 +15,11 @@ from actors.networks import NETWORKS, make_torso
 from actors.policy import Policy
 from actors.settings import Positive, Settings
 from learner.addons.addon import Addon
-from learner.batches import Batch
+from learner.batches import Batch, minibatches
 from learner.losses import masked_mean
 
-_FEATURES, _WIDTH, _FORWARD_SHARE, _SCALE_RATE = 32, 128, 0.2, 0.05
+_FEATURES, _WIDTH, _MINIBATCH = 32, 128, 128
+_FORWARD_SHARE, _SCALE_RATE = 0.2, 0.05
 
 
 class CuriositySettings(Settings):
@@ -37,11 +38,14 @@ class Curiosity(Addon):
         self, settings: CuriositySettings, policy: Policy, rng: np.random.Generator
     ) -> None:
         super().__init__()
-        self._settings, self._held = settings, (policy,)  # In a tuple, torch takes it for no layer.
+        self._settings, self._rng = settings, rng
+        self._held = (policy,)  # In a tuple, torch takes it for no layer.
         spec, size, actions = policy.spec, _FEATURES, policy.actions.size
         name = spec.network if spec.network in NETWORKS else "mlp"
         layers, width = make_torso(name, policy.observations, [_WIDTH], False, spec.max_pixels)
-        self.encoder = nn.Sequential(layers, nn.Linear(width, size))
+        # Else features grow where the agent is most often, and the errors with them.
+        norm = nn.LayerNorm(size, elementwise_affine=False)
+        self.encoder = nn.Sequential(layers, nn.Linear(width, size), norm)
         self.inverse_model = _perceptron(2 * size, actions)
         self.forward_model = _perceptron(size + actions, size)
         self.register_buffer("mean_error", torch.tensor(0.0))
@@ -51,38 +55,42 @@ class Curiosity(Addon):
         (policy,), observations = self._held, batch["observations"]
         # The observation after a termination may be anything.
         usable = batch["valid"] & ~batch["terminated"]
-        features = self.encoder(policy.inputs(observations.flatten(0, 1)))
-        features = features.unflatten(0, observations.shape[:2])
-        actions, inverse_errors = self._guess_actions(features, batch["actions"])
-        before, after = features[:-1].detach(), features[1:].detach()
-        foreseen = before + self.forward_model(torch.cat([before, actions], -1))
-        errors = (foreseen - after).square().mean(-1)
-        inverse_loss, forward_loss = (
-            masked_mean(inverse_errors, usable),
-            masked_mean(errors, usable),
-        )
-        torch.lerp(inverse_loss, forward_loss, _FORWARD_SHARE).backward()
-        self.optimizer.step(self._settings.lr)
+        steps = {"before": observations[:-1], "after": observations[1:], "valid": usable}
+        steps |= {"actions": batch["actions"]}
+        with torch.no_grad():
+            features = self._encode(observations.flatten(0, 1)).unflatten(0, observations.shape[:2])
+            inverse, forward = self._errors(features[:-1], features[1:], batch["actions"])
+        # In several steps, or the policy would settle on a surprise before it wears off.
+        for part, _ in minibatches(steps, None, _MINIBATCH, 1, self._rng):
+            before, after = self._encode(part["before"]), self._encode(part["after"])
+            torch.lerp(*self._errors(before, after, part["actions"]), _FORWARD_SHARE).mean().backward()
+            self.optimizer.step(self._settings.lr)
 
         # Relative to the recent mean, so that one weight suits every env.
-        self.mean_error.lerp_(forward_loss.detach(), _SCALE_RATE if self.mean_error else 1.0)
-        surprise = (errors.detach() / (self.mean_error + 1e-12)).sqrt().where(usable, 0.0)
+        forward_loss = masked_mean(forward, usable)
+        self.mean_error.lerp_(forward_loss, _SCALE_RATE if self.mean_error else 1.0)
+        surprise = (forward / (self.mean_error + 1e-12)).where(usable, 0.0)
         bonus = self._settings.weight * policy.reward_scale.unit * surprise
         batch["env_rewards"], batch["rewards"] = batch["rewards"], batch["rewards"] + bonus
         return {
             "curiosity_reward": masked_mean(bonus, usable),
-            "curiosity_inverse_loss": inverse_loss,
+            "curiosity_inverse_loss": masked_mean(inverse, usable),
             "curiosity_forward_loss": forward_loss,
         }
 
-    def _guess_actions(self, features: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """The actions as vectors, and the error of the inverse model's guess at each."""
-        codec = self._held[0].actions
-        guesses = self.inverse_model(torch.cat([features[:-1], features[1:]], -1))
-        if not codec.is_discrete:
-            return (actions := actions.clamp(-1, 1)), (guesses - actions).square().mean(-1)
-        errors = -self._held[0].log_probs_and_entropy(guesses, actions)[0]
-        if not codec.is_grouped:
-            return functional.one_hot(actions, codec.size).float(), errors
-        firsts = torch.as_tensor(codec.groups[:, 0], device=actions.device)
-        return functional.one_hot(actions + firsts, codec.size).sum(-2).float(), errors
+    def _encode(self, observations: Tensor) -> Tensor:
+        return self.encoder(self._held[0].inputs(observations))
+
+    def _errors(self, before: Tensor, after: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Of the inverse model's guess at each action, and the forward model's at its outcome."""
+        (policy,), guesses = self._held, self.inverse_model(torch.cat([before, after], -1))
+        if (codec := policy.actions).is_discrete:
+            inverse = -policy.log_probs_and_entropy(guesses, actions)[0]
+            firsts = torch.as_tensor(codec.groups[:, 0], device=actions.device)
+            chosen = actions + firsts if codec.is_grouped else actions[..., None]
+            vectors = functional.one_hot(chosen, codec.size).sum(-2).float()
+        else:
+            vectors = actions.clamp(-1, 1)
+            inverse = (guesses - vectors).square().mean(-1)
+        foreseen = self.forward_model(torch.cat([before.detach(), vectors], -1))
+        return inverse, (foreseen - after.detach()).square().mean(-1)
