@@ -8,8 +8,8 @@ from pathlib import Path
 import troupe
 
 SERIAL = {"cluster.address": "serial", "learner.threads": 1}
-CATCH = SERIAL | {"env.id": "plain_envs:Catch", "algorithm.name": "ppo"}
-CATCH |= {"stop": {"return": 0.9, "steps": 3e5}}
+CATCH = SERIAL | {"env.id": "plain_envs:Catch", "algorithm.name": "pqn"}
+CATCH |= {"stop": {"return": 0.9, "steps": 1.5e5}}
 TASKS = {"pixel_control": 1, "reward_prediction": 0.1, "value_replay": 1}
 
 parser = argparse.ArgumentParser(description=__doc__)

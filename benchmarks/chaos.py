@@ -25,8 +25,13 @@ from learner import checkpoints
 FAMILIES = {
     "a3c": ["actors.envs=16"],
     "ppo": [],
-    "es": ["algorithm.population=32", "algorithm.noise_size=1e6"],
-    "apex": ["replay.store=redis", "replay.capacity=1e5"],
+    "es": [
+        "algorithm.population=16",
+        "algorithm.centre_episodes=4",
+        "algorithm.lr=0.05",
+        "algorithm.noise_size=1e6",
+    ],
+    "apex": ["replay.store=redis", "replay.capacity=1e5", "algorithm.samples_per_insert=4"],
 }
 ACTOR_FAULTS = [
     *("kill_actor", "freeze_actor", "kill_all_actors"),
@@ -46,7 +51,7 @@ class Victim(LiveRun):
     def __init__(self, scratch, family, seed):
         settings = [f"algorithm.name={family}", f"seed={seed}", *FAMILIES[family]]
         env = ["env.id=plain_envs:Fickle", f"env.kwargs.folder={scratch}"]
-        limits = ["stop.steps=1e12", "checkpoint.every_s=1", "actors.timeout_s=8"]
+        limits = ["stop.steps=1e12", "checkpoint.every_s=2", "actors.timeout_s=8"]
         super().__init__(scratch, *settings, *env, *limits, f"actors.count={ACTORS}")
         self.rng, self.damaged, self.exit_times = random.Random(f"{family}{seed}"), set(), []
 

@@ -81,7 +81,7 @@ class Fickle(CartPoleEnv):
         observation, reward, terminated, _, info = super().step(action)
         self.steps += 1
         if self.steps % 8 == 0:
-            time.sleep(0.002)
+            time.sleep(0.006)
             match self.take_fault():
                 case "raise":
                     raise ZeroDivisionError("the simulator fell over")
@@ -109,16 +109,16 @@ class Catch(gym.Env):
         self.moves, self.action_space = moves, spaces.Discrete(len(moves))
 
     def observe(self):
-        cells = np.uint8(90) * (self.np_random.random((12, 12)) < 0.05)
-        cells[self.row, self.ball] = cells[11, self.paddle] = 255
-        return cells.repeat(2, 0).repeat(2, 1)
+        cells = np.uint8(90) * (self.np_random.random((8, 8)) < 0.05)
+        cells[self.row, self.ball] = cells[7, max(0, self.paddle - 1) : self.paddle + 2] = 255
+        return cells.repeat(3, 0).repeat(3, 1)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.row, (self.ball, self.paddle) = 0, self.np_random.integers(12, size=2).tolist()
+        self.row, (self.ball, self.paddle) = 0, self.np_random.integers(8, size=2).tolist()
         return self.observe(), {}
 
     def step(self, action):
-        self.row, self.paddle = self.row + 1, min(11, max(0, self.paddle + self.moves[action]))
-        reward = (self.row == 11) * (1.0 if self.paddle == self.ball else -1.0)
-        return self.observe(), reward, self.row == 11, False, {}
+        self.row, self.paddle = self.row + 1, min(7, max(0, self.paddle + self.moves[action]))
+        reward = (self.row == 7) * (1.0 if abs(self.paddle - self.ball) <= 1 else -1.0)
+        return self.observe(), reward, self.row == 7, False, {}

@@ -13,7 +13,9 @@ from cluster.tally import Tally
 
 # An actor that gets this far was healthy, and its loss starts the count of failures afresh.
 _HEALTHY_PACKETS, _HEALTHY_S = 20, 60.0
-_FAILURES_IN_A_ROW, _LONGEST_PAUSE_S = 3, 300.0
+# One that delivered anything is more likely to have been unlucky than to fail every time.
+_FAILURES_IN_A_ROW, _LATE_FAILURES_IN_A_ROW = 3, 10
+_LONGEST_PAUSE_S = 300.0
 log = logging.getLogger("troupe")
 
 
@@ -89,7 +91,8 @@ class Roster:
         who = self._name(slot, failure.node)
         self._bench(slot)
         failures = 0 if failure.lost_node else 1 if self._was_healthy(old) else old.failures + 1
-        is_hopeless = failures >= _FAILURES_IN_A_ROW or (failure.is_input_error and not old.packets)
+        allowed = _LATE_FAILURES_IN_A_ROW if old.packets else _FAILURES_IN_A_ROW
+        is_hopeless = failures >= allowed or (failure.is_input_error and not old.packets)
         working = {s.node for s in map(self._slots.__getitem__, self.alive) if self._is_proven(s)}
         pause_s = 0.0
         if is_hopeless and not working and failures < _FAILURES_IN_A_ROW:

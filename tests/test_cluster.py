@@ -169,7 +169,11 @@ def test_the_autoscaler_adds_nodes_for_our_demand_and_removes_them(tmp_path):
             "RAY_NODE_TYPE_NAME": "ray.head.default",
             "AUTOSCALER_UPDATE_INTERVAL_S": "1",
         }
-        provider = {"type": "external", "module": FAKE_PROVIDER, "gcs_address": f"127.0.0.1:{lab.port}"}
+        provider = {
+            "type": "external",
+            "module": FAKE_PROVIDER,
+            "gcs_address": f"127.0.0.1:{lab.port}",
+        }
         provider |= dict.fromkeys(
             ["disable_node_updaters", "disable_launch_config_check", "use_node_id_as_ip"], True
         )

@@ -72,3 +72,11 @@ def test_a_slot_that_always_fails_pauses_while_others_work_and_else_ends_the_run
     with pytest.raises(troupe.RunError, match="Actor 0 on a failed 3 times"):
         for _ in range(3):
             roster.replace(0, Failure("The licence has run out.", node="a"))
+
+
+def test_an_env_that_always_fails_after_its_first_packets_ends_the_run_too():
+    roster, _ = make(1)
+    with pytest.raises(troupe.RunError, match="failed 10 times"):
+        for _ in range(10):
+            work(roster, 0, "a", 2)
+            roster.replace(0, Failure("It fails as its episode ends."))

@@ -63,7 +63,9 @@ class Curiosity(Addon):
         # In several steps, or the policy would settle on a surprise before it wears off.
         for part, _ in minibatches(steps, None, _MINIBATCH, 1, self._rng):
             before, after = self._encode(part["before"]), self._encode(part["after"])
-            torch.lerp(*self._errors(before, after, part["actions"]), _FORWARD_SHARE).mean().backward()
+            torch.lerp(
+                *self._errors(before, after, part["actions"]), _FORWARD_SHARE
+            ).mean().backward()
             self.optimizer.step(self._settings.lr)
 
         # Relative to the recent mean, so that one weight suits every env.
