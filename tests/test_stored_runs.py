@@ -23,5 +23,5 @@ def test_a_stored_run_acts_as_it_did_and_resumes(name):
         assert after["updates"] > before["updates"]
     else:
         assert after["updates"] == before["updates"] + 1
-    if name in ("apex", "ppo-lstm"):
+    if Path(name, "best.safetensors").exists():
         assert troupe.evaluate(name, episodes=1, best=True).lengths[0] > 0
