@@ -1,8 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-# These start Ray, and have deadlines that need the machine to themselves.
-RAY_TESTS := tests/test_commands.py tests/test_wheel.py
 
 .PHONY: run install stubs test
 
@@ -20,8 +18,7 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q --numprocesses 2 $(addprefix --ignore ,$(RAY_TESTS))
-	$(BIN)/pytest -q $(RAY_TESTS)
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "troupe needs Python 3.11 or newer: make PYTHON=python3.12")'

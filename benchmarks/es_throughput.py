@@ -51,6 +51,7 @@ def on_every_core(python: Path, code: str, env: str) -> float:
 def troupe_rate(env: str, backend: str) -> float:
     words = [f"env.id={env}", f"env.backend={backend}", f"stop.seconds={arguments.seconds}"]
     with train("algorithm.name=es", f"algorithm.population={arguments.population}", *words) as run:
+        print(f"  the actors' time: {run.actor_shares()}")
         return run.rate("trained_steps", warm_up_s=0)
 
 
@@ -69,6 +70,8 @@ for env in arguments.envs:
     for backend in arguments.backends:
         name, python, code = rivals[backend]
         theirs, ours = on_every_core(python, code, env), troupe_rate(env, backend)
+        if backend == "gymnasium":  # It is short, and a machine's speed drifts.
+            theirs = (theirs + on_every_core(python, code, env)) / 2
         print(
             f"{env}, {backend}: {ours:,.0f}; {name}: {theirs:,.0f}; {ours / theirs:.2f}x",
             flush=True,

@@ -36,6 +36,10 @@ class Result:
         ]
         return (lines[-1][key] - lines[0][key]) / (lines[-1]["seconds"] - lines[0]["seconds"])
 
+    def actor_shares(self) -> str:
+        spent = {k: v for k, v in self.metrics[-1].items() if k.startswith("time/actor_") and v}
+        return ", ".join(f"{k[11:]} {v / sum(spent.values()):.0%}" for k, v in spent.items())
+
     def evaluate(self, episodes: int) -> dict[str, Any]:
         words = [TROUPE, "eval", self.folder, "--episodes", str(episodes), "--seed", "7", "--json"]
         return json.loads(subprocess.run(words, check=True, capture_output=True).stdout)

@@ -29,14 +29,22 @@ LOAD = "import sys, troupe; troupe.load_policy(sys.argv[1]); assert 'ray' not in
 os.chdir(Path(__file__).parent)  # So that the command finds plain_envs, as it would a user's.
 # A fixed amount of work, since waiting for the clock would hide time lost to other processes.
 rounds = round(100e-6 * 1e6 / min(timeit.repeat(lambda: sum(range(10**6)), number=1)))
-for space in ("box", "dict"):
+
+
+def alone(space):
     with ThreadPoolExecutor() as threads:
         each = (Path(sys.executable), BARE, space, rounds)
-        bare = sum(threads.map(lambda _, each=each: peer_rate(*each), range(cpu_count())))
+        return sum(threads.map(lambda _: peer_rate(*each), range(cpu_count())))
+
+
+for space in ("box", "dict"):
+    before = alone(space)
     words = ["env.id=plain_envs:Busy", f"env.kwargs={{space: {space}, rounds: {rounds}}}"]
-    with train("algorithm.name=impala", "stop.seconds=35", *words) as result:
-        ours = result.rate("trained_steps")
+    with train("algorithm.name=impala", "stop.seconds=25", *words) as result:
+        # Before and after, since a machine's speed drifts.
+        ours, bare = result.rate("trained_steps"), (before + alone(space)) / 2
         print(f"{space}: {ours:,.0f} steps a second; the env alone {bare:,.0f}; {ours / bare:.0%}")
+        print(f"  the actors' time: {result.actor_shares()}")
         policy, (obs, _) = troupe.load_policy(result.folder), troupe.make_env(result.folder).reset()
         act_s = timeit.timeit("policy.act(obs)", globals=globals(), number=10_000) / 10_000
         started = time.perf_counter()

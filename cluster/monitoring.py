@@ -7,6 +7,8 @@ import shutil
 import socket
 import tempfile
 import time
+import urllib.error
+import urllib.request
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -35,12 +37,23 @@ def dashboard_queries() -> dict[str, list[str]]:
     }
 
 
+def _graph_page(prometheus: str) -> str:
+    """Builds differ in where it is, and Debian's loses the queries on the way there."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with direct.open(f"{prometheus}/graph", timeout=_START_TIMEOUT_S) as page:
+            return page.url
+    except urllib.error.HTTPError as error:  # It is still starting, but has led us there.
+        return error.url
+
+
 def links(ports: dict[str, int]) -> dict[str, str]:
     queries, fields = dashboard_queries(), dict[str, str]()
     for i, title in enumerate(_MAIN_PANELS):
         fields |= {f"g{i}.expr": queries[title][0], f"g{i}.tab": "0", f"g{i}.range_input": "15m"}
     prometheus = f"http://127.0.0.1:{ports['prometheus']}"
-    found = {"Prometheus": prometheus, "Main graphs": f"{prometheus}/graph?{urlencode(fields)}"}
+    graphs = f"{_graph_page(prometheus)}?{urlencode(fields)}"
+    found = {"Prometheus": prometheus, "Main graphs": graphs}
     if "grafana" in ports:
         found["Grafana"] = f"http://127.0.0.1:{ports['grafana']}/d/troupe"
     return found
@@ -82,7 +95,7 @@ class Monitor:
         if not (prometheus := shutil.which("prometheus")):
             raise InputError(
                 "prometheus is not on PATH. Install it: apt install prometheus, brew install "
-                "prometheus, or conda-forge's prometheus."
+                "prometheus, or a release from prometheus.io."
             )
         self._paths, self._listed = [path.expanduser().resolve() for path in paths], ""
         self.ports = {"prometheus": free_port(port)}

@@ -26,6 +26,8 @@ _PRIVATE = {
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": None,
     "RAY_process_group_cleanup_enabled": "true",
+    # By default a learner that never waits would leave the actors hardly any time.
+    "RAY_worker_niceness": "0",
     "RAY_enable_metrics_collection": "false",
     "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(2 << 30),
 }

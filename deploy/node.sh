@@ -8,10 +8,10 @@
 #   troupe WORD...       Run the command, among the submitted runs
 set -euo pipefail
 
-PYTHON=3.11.17 MICROMAMBA=2.3.2-0 REDIS=8.8.0 PROMETHEUS=2.34.0 GRAFANA=11.6.0
+PYTHON=3.11.17 MICROMAMBA=2.3.2-0 REDIS=8.8.0 PROMETHEUS=3.5.0 GRAFANA=11.6.0
 
 root=$HOME/.troupe
-export PATH=$root/env/bin:$root/grafana/bin:$root/bin:$PATH PYTHONPATH=$root/bundle
+export PATH=$root/env/bin:$root/prometheus:$root/grafana/bin:$root/bin:$PATH PYTHONPATH=$root/bundle
 export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=
 export RAY_process_group_cleanup_enabled=true RAY_JOB_STOP_WAIT_TIME_S=120 RAY_SCHEDULER_EVENTS=0
 unset OMP_NUM_THREADS PYTHONWARNINGS # Ray's launcher sets them.
@@ -26,7 +26,6 @@ cd "$root/runs"
 setup() {
   local conda=64 go=amd64 packages=("python=$PYTHON" pip "redis-server=$REDIS")
   [ "$(uname -m)" = x86_64 ] || conda=aarch64 go=arm64
-  [ "${1:-}" != head ] || packages+=("prometheus=$PROMETHEUS")
   if ! command -v micromamba >/dev/null; then
     curl -fsSL -o "$root/bin/micromamba" \
       "https://github.com/mamba-org/micromamba-releases/releases/download/$MICROMAMBA/micromamba-linux-$conda"
@@ -38,11 +37,18 @@ setup() {
   command -v nvidia-smi >/dev/null || python -m pip install --quiet --no-deps \
     --index-url https://download.pytorch.org/whl/cpu "$(grep ^torch= "$root/bundle/requirements.txt")" || true
   python -m pip install --quiet --requirement "$root/bundle/requirements.txt"
-  if [ "${1:-}" = head ] && [ ! -x "$root/grafana/bin/grafana" ]; then
-    mkdir -p "$root/grafana"
-    curl -fsSL "https://dl.grafana.com/oss/release/grafana-$GRAFANA.linux-$go.tar.gz" |
-      tar -xz --strip-components 1 -C "$root/grafana" || echo "There will be no Grafana." >&2
-  fi
+  [ "${1:-}" = head ] || return 0
+  # conda-forge's Prometheus has no web pages.
+  unpack prometheus \
+    "https://github.com/prometheus/prometheus/releases/download/v$PROMETHEUS/prometheus-$PROMETHEUS.linux-$go.tar.gz"
+  unpack grafana "https://dl.grafana.com/oss/release/grafana-$GRAFANA.linux-$go.tar.gz"
+}
+
+# unpack PROGRAM URL, unless the node has it. Training does without.
+unpack() {
+  command -v "$1" >/dev/null && return
+  mkdir -p "$root/$1"
+  curl -fsSL "$2" | tar -xz --strip-components 1 -C "$root/$1" || echo "There will be no $1." >&2
 }
 
 # A service holds the lock on its pid file for as long as it lives, so a stale id is never signalled.
@@ -91,7 +97,7 @@ setup) setup "$@" ;;
 head)
   start_ray --head --port="$port" --dashboard-host=127.0.0.1 \
     --dashboard-port="${TROUPE_DASHBOARD_PORT:-8265}" "$@"
-  start monitor Prometheus: python -m troupe monitor "$root/runs" --data "$root/monitor"
+  start monitor Prometheus: python -m troupe monitor "$root/runs" --data "$root/monitor" || true
   ;;
 worker) start_ray --address="$RAY_HEAD_IP:$port" "$@" ;;
 stop) stop monitor && stop ray ;;

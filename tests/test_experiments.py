@@ -54,6 +54,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(text):
     ("text", "message"),
     [
         (CLEAN.replace("  lr", "\tlr"), "line 4: .*tab"),
+        (f"```yaml\n{CLEAN}```", "line 1: .*Markdown"),
+        (CLEAN.replace("name: ", "name:\xa0"), "no-break space"),
         (CLEAN + "env: {id: Acrobot-v1}", 'line 6: .*duplicate key "env"'),
         (CLEAN.replace("1e3", "1,000"), "line 5: a comma"),
         (CLEAN.replace("1e-4", "0,001"), "line 4: a comma"),

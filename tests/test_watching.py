@@ -57,7 +57,7 @@ def test_every_dashboard_query_has_data_in_a_real_prometheus():
             wait_until(lambda query=query: ask(query), timeout_s=60)
         wait_until(lambda: len(ask("troupe_updates_total")) == 2)
         assert {each["metric"]["run"] for each in ask("troupe_updates_total")} == {name[5:], "b"}
-        assert "/graph?g0.expr=troupe_return_mean" in monitor.stdout.readline()
+        assert "graph?g0.expr=troupe_return_mean" in monitor.stdout.readline()
         for run in (name, "runs/b"):
             assert len(lint(RunFolder(run).read_status()["metrics_url"]).splitlines()) < 200
         taken = command(Path.cwd(), "monitor", "runs", "--port", url.rpartition(":")[2])

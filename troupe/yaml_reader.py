@@ -39,6 +39,10 @@ def read(content: bytes | str, name: str) -> Any:
         problem = re.sub(r" with value .*", "; keep one of them", str(error.problem), flags=re.S)
         if "'\\t'" in problem:
             problem = "YAML allows no tab here; use spaces"
+        elif "'`'" in problem:
+            problem = "a ``` fence belongs to Markdown; delete those lines"
+        elif ":\xa0" in str(error.problem_mark.buffer):
+            problem += "; a colon is followed by a no-break space, so type a plain one"
         raise InputError(f"{name}, line {error.problem_mark.line + 1}: {problem}.") from error
     except YAMLError as error:
         raise InputError(
