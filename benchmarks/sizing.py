@@ -18,11 +18,13 @@ for name, words in RUNS.items():
     working = ("env", "inference", "learning", "replay")
     actor_s, steps = sum(spent.get(f"time/actor_{each}", 0) for each in working), spent["env_steps"]
     messages_s = spent["time/learner_messages"]
+    learner_s = messages_s + spent["time/learner_learning"]
     print(
         f"{name}: an actor makes {steps / actor_s:,.0f} steps a second. "
-        f"{actor_s / (messages_s + spent['time/learner_learning']):,.1f} would fill a one-core "
+        f"{actor_s / learner_s:,.1f} would fill a one-core "
         f"learner, and {actor_s / messages_s:,.0f} its messages alone. Bytes a step: "
-        f"{spent.get('sent_bytes', 0) / steps:,.1f} out, {spent['received_bytes'] / steps:,.1f} in, "
+        f"{spent.get('sent_bytes', 0) / steps:,.1f} out, "
+        f"{spent['received_bytes'] / steps:,.1f} in, "
         f"{spent.get('replay_received_bytes', 0) / steps:,.0f} to the replay",
         flush=True,
     )
