@@ -53,6 +53,7 @@ class Victim(LiveRun):
         env = ["env.id=plain_envs:Fickle", f"env.kwargs.folder={scratch}"]
         limits = ["stop.steps=1e12", "checkpoint.every_s=2", "actors.timeout_s=8"]
         super().__init__(scratch, *settings, *env, *limits, f"actors.count={ACTORS}")
+        self._said = 0
         self.rng, self.damaged, self.exit_times = random.Random(f"{family}{seed}"), set(), []
 
     def suffer(self, fault):
@@ -152,11 +153,12 @@ class Victim(LiveRun):
 
         self.sigkill(flip)
 
-    def fill_disk(self):
+    def fill_disk(self, restart=True):
         """A limit of 1 kB on files needs no rights, and fails writes as a full disk does."""
         self._end(lambda: self.driver.rlimit(psutil.RLIMIT_FSIZE, (1000, 1000)), 1)
         self.says("Earlier checkpoints are whole")
-        self.start()
+        if restart:
+            self.start()
 
     def second_command(self):
         result = subprocess.run(

@@ -28,7 +28,7 @@ class Fleet:
             return min(self._most, self._actors.max)
         bundle, avoided = self._actors.bundle, self._pool.avoided
         # Asking for what other runs hold would have the autoscaler add nodes without end.
-        room = wanted - len(self._pool.unplaced()) + placement.vacancies(bundle, avoided)
+        room = wanted + (0 if self._pool.unplaced() else placement.vacancies(bundle, avoided))
         room = min(room, placement.capacity(bundle, self._reserved, avoided), self._most)
         return max(1, room)  # With no room, one actor waits, and so brings the first worker.
 

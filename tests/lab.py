@@ -39,6 +39,8 @@ def may_make_namespaces():
 class Lab(ExitStack):
     """`folder` is the user's, on the laptop. The head has no CPUs, and each worker has one."""
 
+    is_spoilt = False
+
     def __init__(self, folder):
         super().__init__()
         # Ray's socket paths must stay short.

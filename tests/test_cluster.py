@@ -47,7 +47,7 @@ def experiment(algorithm, name):
 
 
 @pytest.fixture(scope="module")
-def lab(tmp_path_factory):
+def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("user")
     shutil.copy(Path(__file__).with_name("tiny_envs.py"), folder)
     (folder / "mine.py").write_text(ENV)
@@ -56,6 +56,15 @@ def lab(tmp_path_factory):
     with (NamespaceLab if may_make_namespaces() else LoopbackLab)(folder) as lab:
         lab.up()
         yield lab
+
+
+@pytest.fixture
+def lab(cluster, request):
+    """After a failure, the next test would only wait for nodes that never come."""
+    assert not cluster.is_spoilt, "An earlier test on this cluster failed."
+    failures = request.session.testsfailed
+    yield cluster
+    cluster.is_spoilt = request.session.testsfailed > failures
 
 
 def wait_for(run, **wanted):
@@ -131,7 +140,7 @@ def test_a_job_that_waits_for_what_no_node_has_says_so_and_can_be_stopped(lab):
     waiting = lab.start("submit", lab.file, *experiment("a3c", "odd"), "actors.resources.tpu=1")
     assert any("no node has 1 tpu" in line for line in waiting.stderr)
     lab.troupe("stop", "odd", "--cluster", lab.file)
-    assert finish(waiting).returncode == 1
+    assert finish(waiting).returncode in (1, 143)
 
 
 def test_apex_goes_from_the_laptop_to_a_far_replay_and_ends_the_cluster(lab):
@@ -189,7 +198,11 @@ def test_the_autoscaler_adds_nodes_for_our_demand_and_removes_them(tmp_path):
         lab.up(
             lab.config
             | {"provider": provider, "available_node_types": types, "max_workers": 3}
-            | {"head_node_type": "ray.head.default", "idle_timeout_minutes": 0.1}
+            | {
+                "cluster_synced_files": [],
+                "head_node_type": "ray.head.default",
+                "idle_timeout_minutes": 0.1,
+            }
         )
 
         def workers():

@@ -70,7 +70,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(text):
         ("- ppo", "keys and values"),
         ("# é\n".encode("latin-1") + CLEAN.encode(), "not UTF-8"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_malformed_file_is_refused_with_its_cause(text, message):
     with pytest.raises(troupe.InputError, match=message):

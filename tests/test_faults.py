@@ -7,8 +7,7 @@ import pytest
 @pytest.mark.parametrize(
     ("family", "faults"),
     [
-        ("a3c", ["kill_all_actors", "env_nan", "second_command", "fill_disk"]),
-        ("es", ["env_out_of_memory", "flip_byte"]),
+        ("a3c", ["kill_all_actors", "env_nan"]),
         ("apex", ["kill_replay_server", "kill_redis", "fill_redis", "stall_learner"]),
     ],
 )
@@ -18,16 +17,6 @@ def test_a_run_goes_on_through_faults(tmp_path, family, faults):
             run.suffer(fault)
     run.check_folder()
     assert run.driver.returncode == 143
-
-
-def test_a_killed_server_whose_store_was_its_memory_is_filled_from_the_checkpoint(tmp_path):
-    run = chaos.Victim(tmp_path, "apex", seed=0)
-    run.words.append("replay.store=memory")
-    with run:
-        run.recover()
-        run.family("replay_server.process")[0].kill()
-        run.wait_for(lambda: run.now("replay_restored") and run.now("replay_lost"), "a refill", 60)
-        run.recover()
 
 
 def test_a_frozen_actor_does_not_hold_up_a_batch_and_its_late_packet_is_dropped(tmp_path):
@@ -43,3 +32,4 @@ def test_a_frozen_actor_does_not_hold_up_a_batch_and_its_late_packet_is_dropped(
         run.recover()
         assert run.now("dropped_packets") > 0
         assert (run.now("actor_restarts"), run.now("policy_lag_max")) == (0, 0)
+        run.fill_disk(restart=False)

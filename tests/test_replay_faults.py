@@ -11,15 +11,19 @@ import psutil
 import pytest
 import redis
 import servers
-from helpers import is_running, tiny, train
+from helpers import is_running, tiny, train, wait_until
 from tiny_envs import Steady
 
 import troupe
+from cluster.replay import RunReplay
+from cluster.resolution import resolve
+from cluster.tally import Tally
 from replay_server import journal
 from replay_server.client import ReplayClient
 from replay_server.errors import ReplayError
 from replay_server.keeper import Keeper
 from replay_server.shard import ShardConfig
+from troupe.experiments import override
 
 
 def kill_child(word):
@@ -81,6 +85,26 @@ def test_a_full_redis_costs_the_oldest_items_but_never_most():
         with pytest.raises(ReplayError, match="is full"):
             add()
         assert client.stats()["size"] > 400
+
+
+def test_a_killed_server_whose_store_was_its_memory_is_filled_from_the_last_snapshot(tmp_path):
+    with ExitStack() as stack:
+        resolved, tally = resolve(override({}, tiny("dqn", "Steady"))), Tally(0)
+        replay = RunReplay(resolved, tmp_path, "127.0.0.1", stack)
+        replay.begin(None, tally)
+        client = stack.enter_context(replay.access.connect())
+        client.add({"x": np.arange(30)})
+        replay.save()
+        client.add({"x": np.arange(30, 50)})
+        wait_until(lambda: tally.replay_figures["replay_size"] == 50)
+        next(
+            p
+            for p in psutil.Process().children()
+            if is_running(p) and "replay_server.process" in p.cmdline()
+        ).kill()
+        wait_until(lambda: tally.replay_figures["replay_restored"] == 30)
+        assert tally.replay_figures["replay_lost"] == 50
+        assert set(client.sample(2000).data["x"]) == set(range(30))
 
 
 def run_with_fault_at(step, fault, replay):

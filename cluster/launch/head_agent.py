@@ -93,6 +93,8 @@ def start(job_id: str, orders: dict[str, Any], runtime_env: dict[str, Any]) -> i
                 return int(job.exit_status.read_text()) if is_over else None
             if info.status.is_terminal():
                 job.expected.unlink(missing_ok=True)
+                if info.status == "STOPPED":
+                    return 1
                 raise InputError(
                     f"The job did not start. Check cluster.runtime_env.\n{info.message}"
                 )

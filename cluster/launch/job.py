@@ -23,7 +23,9 @@ def _train(job: JobFolder, words: list[str]) -> int:
         while True:
             started = time.monotonic()
             command = [sys.executable, "-m", "troupe", *words]
-            status = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=log).returncode
+            with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log) as learner:
+                signal.signal(signal.SIGTERM, lambda *_: learner.terminate())
+                status = learner.wait()
             kills = 1 if time.monotonic() - started > _HEALTHY_S else kills + 1
             if status >= 0 or status == -signal.SIGTERM or kills >= _KILLS_IN_A_ROW:
                 return status if status >= 0 else 1
@@ -48,7 +50,6 @@ def _end_cluster_when_safe(job: JobFolder, orders: str) -> None:
 
 def main(job: JobFolder) -> int:
     orders = json.loads(text := job.orders.read_text())
-    signal.signal(signal.SIGTERM, lambda *_: None)  # Ray signals the learner too; wait for it.
     with RunFolder(job.path).lock():
         job.expected.unlink(missing_ok=True)
         words = [word.replace("{run}", str(job.run.path)) for word in orders["command"]]
