@@ -34,7 +34,7 @@ def compare(study, experiment, key, values, overrides=None):
 
 with tempfile.TemporaryDirectory() as scratch:
     if "curiosity" in arguments.studies:
-        compare("curiosity", "farlake-ppo", "algorithm.curiosity", [None, {}], SERIAL)
+        compare("curiosity", "frozenlake-ppo", "algorithm.curiosity", [None, {}], SERIAL)
     if "auxiliary" in arguments.studies:
         compare("auxiliary", CATCH, "algorithm.auxiliary", [None, TASKS])
     if "transfer" in arguments.studies:
