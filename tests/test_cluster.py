@@ -166,6 +166,8 @@ def test_apex_goes_from_the_laptop_to_a_far_replay_and_ends_the_cluster(lab):
     assert lines(lab.folder / "apex", "metrics")[-1]["return_mean"] == 2
     assert len(ray) == 2
     wait_until(lambda: not any(map(is_running, ray)))
+    lab.troupe("down", lab.file)
+    assert "Traceback" not in (lab.root / "head/.troupe/down.log").read_text()
 
 
 def test_the_autoscaler_adds_nodes_for_our_demand_and_removes_them(tmp_path):
