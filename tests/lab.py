@@ -25,6 +25,17 @@ from troupe import yaml_reader
 NODES = ("head", "worker1", "worker2")
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 SMALL = "--object-store-memory=200000000"
+RAYLET = """
+import os, sys
+from ray._private import node, parameter
+settings = parameter.RayParams(
+    gcs_address=f"127.0.0.1:{sys.argv[1]}", node_ip_address="127.0.0.1", num_cpus=1,
+    resources={"replay": 1} if sys.argv[2] == "worker2" else {}, object_store_memory=2 * 10**8,
+    temp_dir=os.environ["HOME"] + "/ray", dashboard_agent_listen_port=0,
+    min_worker_port=0, max_worker_port=0,
+)
+node.Node(settings, head=False, shutdown_at_exit=False, spawn_reaper=False)
+"""
 
 
 def sh(*words):
@@ -211,7 +222,11 @@ os.execve("/bin/bash", ["bash", "-c", command], {self.env_of("head")!r})
             self.add("worker1")
 
     def add(self, name):
-        self._run(name, *self.config["worker_start_ray_commands"])
+        """Not by `ray start`, which lets no worker join a Ray that keeps to loopback."""
+        env = self.env_of(name) | {"RAY_AUTH_MODE": "token"}
+        words = [self.root / name / ".troupe/env/bin/python", "-c", RAYLET, str(self.port), name]
+        with (self.root / name / "log").open("w") as log:
+            subprocess.run(words, env=env, cwd=self.root, stdout=log, stderr=log, check=True)
 
     def cut_off(self, name, is_cut=True):
         for process in self.processes(name):
