@@ -17,17 +17,23 @@ _KEPT = "HOME", "PATH", "RAY_TMPDIR"
 
 
 def _train(job: JobFolder, words: list[str]) -> int:
-    kills, run = 0, job.run
+    kills, run, is_stopping = 0, job.run, False
+
+    def stop(*_: object) -> None:
+        nonlocal is_stopping
+        is_stopping = True  # Ray's own handler may abort the learner, which is then no accident.
+        learner.terminate()
+
     words = [*words, "cluster.address=auto"]
     with run.log.open("ab", buffering=0) as log:
         while True:
             started = time.monotonic()
             command = [sys.executable, "-m", "troupe", *words]
             with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log) as learner:
-                signal.signal(signal.SIGTERM, lambda *_: learner.terminate())
+                signal.signal(signal.SIGTERM, stop)
                 status = learner.wait()
             kills = 1 if time.monotonic() - started > _HEALTHY_S else kills + 1
-            if status >= 0 or status == -signal.SIGTERM or kills >= _KILLS_IN_A_ROW:
+            if status >= 0 or is_stopping or kills >= _KILLS_IN_A_ROW:
                 return status if status >= 0 else 1
             log.write(
                 f"The learner was killed by signal {-status}, and is started again.\n".encode()
