@@ -196,6 +196,7 @@ class LoopbackLab(Lab):
         self.config["auth"] = {"ssh_user": getpass.getuser()}
         self.config["provider"] |= {"head_ip": "127.0.0.1", "worker_ips": []}
         self.file.write_text(json.dumps(self.config))
+        (self.root / "head/ray_bootstrap_config.yaml").write_text(json.dumps(self.config))
         stand_in = self.root / "laptop/ssh"
         stand_in.write_text(f"""#!{sys.executable}
 import os, sys
