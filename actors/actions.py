@@ -49,6 +49,7 @@ class ActionCodec:
         # For each axis, which of the env's mask entries are its own; padded to the widest.
         self.groups = firsts[:, None] + np.minimum(np.arange(sizes.max()), sizes[:, None] - 1)
         self._unpadded = (np.arange(sizes.max()) < sizes[:, None]).astype(np.float32)
+        self._sent: dict[torch.device, list[Tensor]] = {}
         if self.is_joint:
             self.combinations = np.stack(np.unravel_index(np.arange(self.size), sizes), axis=1)
             self.mask_entries = self.combinations + firsts
@@ -67,9 +68,18 @@ class ActionCodec:
         if not self.is_grouped:
             return outputs
         if isinstance(outputs, Tensor):
-            groups = torch.as_tensor(self.groups, device=outputs.device)
-            return masked(outputs[..., groups], outputs.new_tensor(self._unpadded))
+            groups, unpadded = self._grouping_on(outputs.device)
+            return masked(outputs[..., groups], unpadded)
         return masked(outputs[..., self.groups], self._unpadded)
+
+    def _grouping_on(self, device: torch.device) -> list[Tensor]:
+        """A GPU gets them once, since a CUDA graph cannot copy from NumPy."""
+        grouping = self._sent.get(device) or [
+            torch.as_tensor(each, device=device) for each in (self.groups, self._unpadded)
+        ]
+        if device.type != "cpu":
+            self._sent[device] = grouping
+        return grouping
 
     def greedy(self, outputs: NDArray) -> NDArray:
         return self.by_axis(outputs).argmax(-1) if self.is_discrete else outputs

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 
 def unstack(observations: NDArray) -> NDArray:
@@ -19,11 +20,28 @@ def restack(frames: Tensor, valid: Tensor) -> Tensor:
         stacks = _interleave_four(frames.numpy())
     else:
         stacks = torch.stack([frames[k : k + rows] for k in range(depth)], dim=-1)
-    for t, copy in (~valid).nonzero().tolist():
-        # ALE pads the first stacks of a game with zeros.
-        for age in range(min(depth - 1, rows - t - 1)):
-            stacks[t + 1 + age, copy, :, :, : depth - 1 - age] = 0
-    return stacks.movedim(-1, 2)
+    stacks = stacks.movedim(-1, 2)
+    # ALE pads the first stacks of a game with zeros, where an earlier game's frames would be.
+    games = functional.pad(~valid, (0, 0, depth, 0)).cumsum(0).unfold(0, depth, 1)
+    is_padding = games != games[..., -1:]
+    if not frames.is_cpu:  # Finding the few would make the host wait.
+        return stacks.masked_fill_(is_padding[..., None, None], 0)
+    stacks.numpy()[is_padding.numpy().nonzero()] = 0
+    return stacks
+
+
+def with_channels_last(images: Tensor) -> Tensor:
+    """Images [B, C, H, W] of bytes, reordered in memory."""
+    is_done = images.is_contiguous(memory_format=torch.channels_last)
+    if is_done or images.shape[1] != 4 or not images.is_cpu or torch.compiler.is_exporting():
+        return images.contiguous(memory_format=torch.channels_last)
+    # Shifting planes into the words of their pixels takes a third of the time.
+    planes = images.numpy()
+    words = planes[:, 3].astype("<u4", order="C")
+    for channel in (2, 1, 0):
+        words <<= 8
+        words |= planes[:, channel]
+    return torch.from_numpy(words[..., None].view(np.uint8)).movedim(-1, 1)
 
 
 def _interleave_four(frames: NDArray) -> Tensor:

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from actors.actions import ArrayT
+from actors.frames import with_channels_last
 from actors.observations import ImageSpan
+from actors.transfers import upload
 
 _CLIP = 10.0
 
@@ -49,11 +51,15 @@ class RunningMoments(nn.Module):
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.zeros(shape, dtype=torch.float64))
 
-    def _absorb(self, new: Moments) -> Moments:
-        held = Moments(
-            int(self.samples), self.mean.numpy(force=True), self.variance.numpy(force=True)
+    def start_on_host(self) -> None:
+        """Only NumPy reads them, which would have to wait for a GPU that held them."""
+        self.samples, self.mean, self.variance = (
+            torch.zeros_like(each, device="cpu")
+            for each in (self.samples, self.mean, self.variance)
         )
-        merged = held.merge(new)
+
+    def _absorb(self, new: Moments) -> Moments:
+        merged = Moments(int(self.samples), self.mean.numpy(), self.variance.numpy()).merge(new)
         self.samples.fill_(merged.samples)
         self.mean.copy_(torch.from_numpy(merged.mean))
         self.variance.copy_(torch.from_numpy(merged.variance))
@@ -92,11 +98,13 @@ class ObservationNormalizer(RunningMoments):
         for image in self._images:
             self.scale[:, image.where] = 1 / 255 if image.is_bytes else 1.0
 
-    def forward(self, observations: Tensor) -> Tensor:
+    def forward(self, observations: Tensor, image_dtype: torch.dtype = torch.float32) -> Tensor:
         if self._is_image:
             # Reordering bytes is cheaper than reordering floats.
-            images = observations.contiguous(memory_format=torch.channels_last).float()
-            return (images.sub_(self.centre) if self.enabled else images).mul_(self.scale)
+            images = with_channels_last(observations).to(image_dtype)
+            if self.enabled:
+                images.sub_(self.centre.to(image_dtype))
+            return images.mul_(self.scale[0, 0, 0, 0])
         if self._images:  # Pixels are not clipped: a small ball is many deviations.
             scaled, plain = (observations - self.centre) * self.scale, self._images[0].where.start
             limit = _CLIP if self.enabled else torch.inf
@@ -119,16 +127,19 @@ class ObservationNormalizer(RunningMoments):
         if self.is_frozen:
             return
         _, mean, variance = self._absorb(new)
+        centre = torch.from_numpy(mean)
         if self._is_image:
-            deviation = np.sqrt(max(variance.mean(), 1.0))
+            # Rounded, so that every precision subtracts the same.
+            centre, deviation = centre.bfloat16(), np.sqrt(max(variance.mean(), 1.0))
         else:
             variance = variance.copy()
             for image in self._images:
                 variance[image.where] = max(variance[image.where].mean(), float(image.is_bytes))
             # A feature that has not varied yet keeps its units, and does not blow up when it does.
             deviation = np.where(variance > 1e-14 * (1 + mean**2), np.sqrt(variance), 1.0)
-        self.centre.copy_(torch.from_numpy(mean))
-        self.scale.copy_(torch.as_tensor(1 / deviation))
+        scaling = {"centre": centre, "scale": torch.as_tensor(1 / deviation)}
+        for name, tensor in upload(scaling, self.centre.device).items():
+            self.get_buffer(name).copy_(tensor)
 
 
 class RewardScale(RunningMoments):

@@ -2,7 +2,9 @@
 
 import math
 from itertools import pairwise
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,6 +19,7 @@ CONVOLUTIONAL = {
 }
 NETWORKS = ("mlp", *CONVOLUTIONAL, "impala_resnet")
 _PLAIN_WIDTH = 128
+_FEW_VALUES = 8192
 
 
 class FlattenPixels(nn.Module):
@@ -24,6 +27,25 @@ class FlattenPixels(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x.movedim(-3, -1).flatten(-3)
+
+
+class _NumpyTanh(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor) -> Tensor:
+        context.save_for_backward(y := torch.from_numpy(np.tanh(x.detach().numpy())))
+        return y
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
+
+
+class Tanh(nn.Tanh):
+    """On a CPU, NumPy's is several times as fast, and torch's would be a third of an update."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        is_plain = x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_exporting()
+        return _NumpyTanh.apply(x) if is_plain and x.numel() > _FEW_VALUES else x.tanh()
 
 
 class Residual(nn.Sequential):
@@ -72,7 +94,7 @@ def make_torso(
         layers.append(nn.Linear(inputs, outputs))
         if layer_norm:
             layers.append(nn.LayerNorm(outputs))
-        layers.append(nn.Tanh() if name == "mlp" and not layer_norm else nn.ReLU(inplace=True))
+        layers.append(Tanh() if name == "mlp" and not layer_norm else nn.ReLU(inplace=True))
     return nn.Sequential(*layers), widths[-1]
 
 

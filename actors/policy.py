@@ -17,7 +17,10 @@ from actors.moments import Moments, ObservationNormalizer, RewardScale
 from actors.networks import NETWORKS, initialize, make_torso, min_side
 from actors.observations import ObservationCodec
 from actors.own_network import OwnTorso
+from actors.precision import torso_dtype
+from actors.settings import Precision
 from actors.spaces import Description, feed_alike
+from actors.transfers import Download
 
 Head = Literal["actor_critic", "q", "direct"]
 Arrays = dict[str, NDArray]
@@ -60,10 +63,22 @@ class Policy(FlatModule):
     Those of masked actions are `FORBIDDEN`. Values are in `reward_scale.unit`s.
     """
 
-    def __init__(self, spec: PolicySpec, seed: int | None = None, device: str = "cpu") -> None:
-        """Without a seed the weights are arbitrary, for the caller to overwrite."""
+    def __init__(
+        self,
+        spec: PolicySpec,
+        seed: int | None = None,
+        device: str = "cpu",
+        precision: Precision = "float32",
+    ) -> None:
+        """Without a seed the weights are arbitrary, for the caller to overwrite.
+
+        `precision` is that of the torso's arithmetic. Weights, LSTM and heads are always float32.
+        """
         super().__init__()
-        self.spec = spec
+        self.spec, self.torso_dtype = (
+            spec,
+            torso_dtype(precision, spec.network, torch.device(device)),
+        )
         is_q, is_own = spec.head == "q", spec.network not in NETWORKS
         self.actions = ActionCodec(spec.actions, joint=is_q or spec.critic == "q")
         mask_size = self.actions.size if spec.masked else 0
@@ -97,6 +112,8 @@ class Policy(FlatModule):
         if seed is not None:
             self._initialize(torch.Generator().manual_seed(seed))
         self.flatten_weights(device, channels_last=not is_own)
+        self.normalizer.start_on_host()
+        self.reward_scale.start_on_host()
 
     def _initialize(self, generator: torch.Generator) -> None:
         gains = [
@@ -125,13 +142,11 @@ class Policy(FlatModule):
     def from_inputs(
         self, inputs: Tensor, masks: Tensor | None, memory: Memory | None
     ) -> tuple[Tensor, Tensor]:
-        inputs = self.normalizer(inputs)
+        inputs = self.normalizer(inputs, self.torso_dtype)
         features = self._features(inputs, memory)
         outputs = self.action_head(features)
         if self.value_head is not None:
-            values = self.value_head(
-                features if self.value_torso is None else self.value_torso(inputs)
-            )
+            values = self.value_head(self._value_features(inputs, features))
             if self.spec.head != "q":
                 return masked(outputs, masks), values.squeeze(-1)
             outputs = dueling(values, outputs)
@@ -143,15 +158,16 @@ class Policy(FlatModule):
         if self.spec.head == "q":
             return self(observations, memory)[0]
         inputs, masks = self.observations.split(observations)
-        return masked(self.action_head(self._features(self.normalizer(inputs), memory)), masks)
+        features = self._features(self.normalizer(inputs, self.torso_dtype), memory)
+        return masked(self.action_head(features), masks)
 
     def with_advantages(self, observations: Tensor, memory: Memory | None) -> tuple[Tensor, Tensor]:
         """For a Q critic: the logits and Q - V of each action, as [B, 2, A]; and V."""
         assert self.value_head and self.advantage_head
         inputs, masks = self.observations.split(observations)
-        features = self._features(inputs := self.normalizer(inputs), memory)
+        features = self._features(inputs := self.normalizer(inputs, self.torso_dtype), memory)
         logits = masked(self.action_head(features), masks)
-        features = features if self.value_torso is None else self.value_torso(inputs)
+        features = self._value_features(inputs, features)
         advantages = self.advantage_head(features)
         # Centred under the policy, so that V is the policy's mean of Q.
         advantages = advantages - (logits.detach().softmax(-1) * advantages).sum(-1, keepdim=True)
@@ -166,7 +182,17 @@ class Policy(FlatModule):
         return self._features(self.inputs(observations), memory)
 
     def _features(self, inputs: Tensor, memory: Memory | None) -> Tensor:
-        return self.lstm(self.torso(inputs), memory) if self.lstm else self.torso(inputs)
+        features = self._through(self.torso, inputs)
+        return self.lstm(features, memory) if self.lstm else features
+
+    def _value_features(self, inputs: Tensor, features: Tensor) -> Tensor:
+        return features if self.value_torso is None else self._through(self.value_torso, inputs)
+
+    def _through(self, torso: nn.Module, inputs: Tensor) -> Tensor:
+        if self.torso_dtype == torch.float32:
+            return torso(inputs)
+        with torch.autocast(inputs.device.type, self.torso_dtype):
+            return torso(inputs.float() if self._is_own else inputs).float()
 
     def measure(self, observations: NDArray) -> Moments:
         """The moments of encoded observations, for the normaliser."""
@@ -192,22 +218,22 @@ class Policy(FlatModule):
         entropy = log_normalizer + 0.5 * self.actions.size
         return -0.5 * distances - log_normalizer, entropy.expand(distances.shape)
 
-    def _scaling(self) -> dict[str, Tensor]:
-        normalizer = self.normalizer
+    def published(self, weights: bool = True) -> dict[str, Tensor]:
+        """What an actor needs: the scaling of inputs and rewards, and the weights."""
         return {
-            "centre": normalizer.centre,
-            "scale": normalizer.scale,
+            "centre": self.normalizer.centre,
+            "scale": self.normalizer.scale,
             "unit": self.reward_scale.unit,
             **dict(self.torso.named_buffers("torso") if self._is_own else ()),
+            **({"flat": self.flat} if weights else {}),
         }
 
     def export(self, weights: bool = True) -> Arrays:
-        """A copy of what an actor needs: the scaling of inputs and rewards, and the weights."""
-        tensors = self._scaling() | ({"flat": self.flat} if weights else {})
-        return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
+        """A copy of what is `published`."""
+        return Download(self.published(weights)).arrays()
 
     def load(self, arrays: Arrays) -> None:
         """Take over what `export` gave. The policy must be on the CPU."""
-        tensors = self._scaling() | {"flat": self.flat}
+        tensors = self.published()
         for name, array in arrays.items():
             tensors[name].numpy()[...] = array

@@ -24,6 +24,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Auto = Literal["auto"]
+Precision = Literal["auto", "float32", "bfloat16"]
 Name = Annotated[str, Field(min_length=1)]
 
 
@@ -72,3 +73,4 @@ class NetworkSettings(Settings):
     normalize_observations: bool = True
     lstm: bool = False
     lstm_size: Annotated[Count, Field(le=8192)] = 64
+    precision: Precision = "auto"

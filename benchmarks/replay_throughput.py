@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 import redis
+import torch
 from harness import peer_python, peer_rates
 
 from actors.policy import Policy
 from actors.process import compute_threads
+from actors.transfers import Download
 from actors.transitions import Streams, to_transitions
 from actors.unrolls import Unroller
 from cluster.resolution import resolve
@@ -77,7 +79,7 @@ def insert(client, rows):
 def sample(feed):
     """As the learner does, less its update."""
     ids, _ = feed.take(beta=0.4)
-    feed.reprioritize(ids, rng.random(BATCH))
+    feed.reprioritize(ids, Download({"priorities": torch.rand(BATCH)}))
     return BATCH
 
 

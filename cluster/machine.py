@@ -68,11 +68,17 @@ def share_cores(
     threads, count, envs = given.learner.threads, given.actors.count, given.actors.envs
     fitting = _fitting(given.actors) if given.cluster.address == "local" else math.inf
     if threads == "auto":
-        busy = {"light": 1, "takes_turns": cores, "overlaps": max(1, cores // 2)}[plan.learner]
+        busy = {
+            "light": 1,
+            "takes_turns": cores,
+            "overlaps": max(1, cores // 2),
+            "dominates": max(1, cores * 3 // 4),
+        }[plan.learner]
         threads = 1 if not heavy else cores if serial else busy if device == "cpu" else 1
     if count == "auto":
         # On two cores, a second actor fills the time that the learner leaves.
-        spare = cores if plan.learner == "takes_turns" else max(min(cores, 2), cores - threads)
+        least = 1 if plan.learner == "dominates" else min(cores, 2)
+        spare = cores if plan.learner == "takes_turns" else max(least, cores - threads)
         count = 1 if serial else max(1, int(min(spare / given.actors.cpus, fitting)))
         if given.cluster.is_joined:
             count = _expected_on_cluster(given)
@@ -91,9 +97,9 @@ def share_cores(
     if envs == "auto":
         envs = plan.copies
         if plan.shared_out:
-            is_crowd = given.cluster.is_joined and plan.learner == "overlaps"
+            is_crowd = given.cluster.is_joined and plan.learner != "takes_turns"
             least = _MIN_COPIES_ON_A_CLUSTER if is_crowd else _MIN_COPIES_PER_ACTOR
             envs = max(math.ceil(envs / count), min(envs, least))
         envs = min(envs, plan.most_per_actor)
     actors = given.actors.model_copy(update={"count": count, "envs": envs})
-    return actors, LearnerSettings(device=device, threads=threads)
+    return actors, given.learner.model_copy(update={"device": device, "threads": threads})

@@ -83,7 +83,8 @@ def resolve(tree: Tree, factory: Factory | None = None) -> Resolved:
         for key in _MACHINE_KEYS
         if getattr(getattr(given, key[0]), key[1], "") == "auto"
     ]
-    setup = Setup(algorithm, source, spec, given.seed, int(actors.envs))
+    computing: dict[str, Any] = {"precision": network.precision, "cuda_graphs": learner.cuda_graphs}
+    setup = Setup(algorithm, source, spec, given.seed, int(actors.envs), **computing)
     follows = given.cluster.is_joined and given.actors.count == "auto"
     most_actors = useful_actors(plan, setup.copies) if follows else 0
     return Resolved(experiment, setup, machine_keys, most_actors)
@@ -162,6 +163,8 @@ def _network(
     }.items():
         if is_ignored:
             raise InputError(f"network.{key} would be ignored by this {name}. Remove it.")
+    if given.precision == "bfloat16" and not algorithm.uses_gradients:
+        raise InputError(f"network.precision would be ignored by {algorithm.name}. Remove it.")
     if given.lstm and not algorithm.serves_lstm:
         raise InputError(
             f"network.lstm: {algorithm.name} cannot train an LSTM. Use a3c, impala, ppo or pqn, "

@@ -58,6 +58,7 @@ class ActorSettings(Settings):
 class LearnerSettings(Settings):
     device: str = "auto"
     threads: Annotated[Count, Field(le=1024)] | Auto = "auto"
+    cuda_graphs: bool = True
 
 
 class ReplaySettings(Settings):

@@ -1,6 +1,7 @@
 """What the actors have in common that play one policy, whose weights the learner sends."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -14,7 +15,8 @@ from actors.batched_network import quick_network
 from actors.frames import unstack
 from actors.memory import Memory
 from actors.moments import Moments
-from actors.policy import Arrays, Policy
+from actors.policy import Arrays
+from actors.precision import reusing_lowered_weights
 from actors.unrolls import Unroll, Unroller
 from learner.protocol import (
     ActorContext,
@@ -26,6 +28,8 @@ from learner.settings import RateSettings, UnrollingSettings
 
 RateT = TypeVar("RateT", bound=RateSettings)
 UnrollingT = TypeVar("UnrollingT", bound=UnrollingSettings)
+# Steps that share a lowered weight add their gradients in its precision, which drowns late terms.
+_MOST_LOWERED_TERMS = 32
 
 
 @dataclass
@@ -40,7 +44,7 @@ class PolicyActor(Generic[RateT]):
 
     def __init__(self, setup: Setup[RateT], context: ActorContext) -> None:
         self.settings, self.rng = setup.settings, context.rng
-        self.policy = Policy(setup.spec)
+        self.policy = setup.new_policy()
         self._version, self._quick = -1, quick_network(self.policy, setup.copies)
         self.memory: Memory | None = None
 
@@ -81,7 +85,7 @@ class UnrollActor(PolicyActor[UnrollingT]):
             outputs.append(self.action_outputs(observations))
             return choose(outputs[-1])
 
-        return self._unroller.unroll(self.settings.unroll, act), torch.from_numpy(np.array(outputs))
+        return self._play_with(act), torch.from_numpy(np.array(outputs))
 
     def unroll_with_values(
         self, choose: Callable[[NDArray], NDArray]
@@ -99,11 +103,17 @@ class UnrollActor(PolicyActor[UnrollingT]):
             values.append(step_values)
             return choose(step_outputs.detach().numpy())
 
-        unroll = self._unroller.unroll(self.settings.unroll, act)
+        unroll = self._play_with(act)
         with torch.no_grad():
             last = torch.from_numpy(unroll.observations[-1])
             values.append(self.policy(last, self.memory and self.memory.peek())[1])
         return unroll, torch.stack(outputs), torch.stack(values)
+
+    def _play_with(self, act: Callable[[NDArray], NDArray]) -> Unroll:
+        length = self.settings.unroll
+        is_long_sum = torch.is_grad_enabled() and length > _MOST_LOWERED_TERMS
+        with nullcontext() if is_long_sum else reusing_lowered_weights():
+            return self._unroller.unroll(length, act)
 
     def log_probs(self, outputs: Tensor, unroll: Unroll) -> NDArray:
         actions = torch.from_numpy(unroll.actions)

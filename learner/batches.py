@@ -9,6 +9,7 @@ from torch import Tensor
 from actors.frames import restack
 from actors.memory import Memory
 from actors.policy import Arrays, Policy
+from actors.transfers import join, upload
 from learner.returns import Outcomes
 
 Batch = dict[str, Tensor]
@@ -16,10 +17,8 @@ Batch = dict[str, Tensor]
 
 def to_batch(unrolls: Sequence[Arrays], device: torch.device) -> Batch:
     """Join time-major unrolls side by side. Frames reach the device once, and are stacked there."""
-    batch = {
-        name: torch.from_numpy(np.concatenate([part[name] for part in unrolls], axis=1)).to(device)
-        for name in unrolls[0]
-    }
+    joined = {name: join([part[name] for part in unrolls], 1, device) for name in unrolls[0]}
+    batch = upload(joined, device)
     if "frames" in batch:
         batch["observations"] = restack(batch.pop("frames"), batch["valid"])
     return batch
@@ -31,12 +30,20 @@ def outcomes_of(batch: Batch, policy: Policy) -> Outcomes:
     return Outcomes(rewards, batch["terminated"], batch["truncated"], batch["valid"])
 
 
+def memory_of(batch: Batch) -> Memory | None:
+    """The LSTM's state before a batch or a minibatch."""
+    if "memory" not in batch:
+        return None
+    (states,) = batch["memory"]
+    return Memory(states, batch["valid"].reshape(-1, len(states)))
+
+
 def forward_over(
     batch: Batch, policy: Callable[..., tuple[Tensor, Tensor]]
 ) -> tuple[Tensor, Tensor]:
     """Action outputs [T, B, A] and values [T + 1, B]. The last values carry no gradient."""
     observations, valid = batch["observations"], batch["valid"]
-    memory = Memory(batch["memory"][0], valid) if "memory" in batch else None
+    memory = memory_of(batch)
     results = policy(observations[:-1].flatten(0, 1), memory)
     outputs, values = (result.unflatten(0, valid.shape) for result in results)
     with torch.no_grad():
@@ -45,24 +52,26 @@ def forward_over(
 
 
 def minibatches(
-    steps: Batch, states: Tensor | None, size: int, epochs: int, rng: np.random.Generator
-) -> Iterator[tuple[Batch, Memory | None]]:
+    steps: Batch, size: int, epochs: int, rng: np.random.Generator, keep_invalid: bool = False
+) -> Iterator[Batch]:
     """Each epoch, the steps of [T, B, ...] tensors, shuffled into nearly equal, flat parts.
 
-    With an LSTM's first `states` [1, B, ...] a part has whole unrolls; else any valid steps.
+    With an LSTM's `memory` a part has whole unrolls; else any valid steps. With `keep_invalid`
+    it has the others too, so that shapes repeat and the host need not wait for a count.
     """
-    flat = {name: tensor.flatten(0, 1) for name, tensor in steps.items()}
-    (valid,), (rows, copies) = flat["valid"].nonzero(as_tuple=True), steps["valid"].shape
-    row_starts = copies * torch.arange(rows, device=valid.device)[:, None]
-    units = valid if states is None else torch.arange(copies, device=valid.device)
-    for _ in range(epochs if len(valid) else 0):
-        shuffled = units[torch.from_numpy(rng.permutation(len(units))).to(valid.device)]
-        for chosen in shuffled.tensor_split(min(len(units), max(1, round(len(valid) / size)))):
-            memory = None
-            if states is not None:
-                memory = Memory(states[0, chosen], steps["valid"][:, chosen])
-                chosen = (row_starts + chosen).flatten()
-            yield {name: _rows(tensor, chosen) for name, tensor in flat.items()}, memory
+    flat = {name: tensor.flatten(0, 1) for name, tensor in steps.items() if name != "memory"}
+    (rows, copies), device = steps["valid"].shape, steps["valid"].device
+    grid = torch.arange(rows * copies, device=device).view(rows, copies)
+    usable = grid.flatten() if keep_invalid else grid[steps["valid"]]
+    units = grid[0] if "memory" in steps else usable
+    parts = min(len(units), max(1, round(len(usable) / size)))
+    for _ in range(epochs if len(usable) else 0):
+        order = upload({"order": torch.from_numpy(rng.permutation(len(units)))}, device)["order"]
+        for chosen in units[order].tensor_split(parts):
+            memory = {}
+            if "memory" in steps:
+                memory, chosen = {"memory": steps["memory"][:, chosen]}, grid[:, chosen].flatten()
+            yield {name: _rows(tensor, chosen) for name, tensor in flat.items()} | memory
 
 
 def _rows(tensor: Tensor, chosen: Tensor) -> Tensor:

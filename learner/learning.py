@@ -6,32 +6,22 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from actors.moments import Moments
-from actors.policy import Arrays, Policy
+from actors.networks import NETWORKS
+from actors.policy import Arrays
 from actors.seeds import stream
 from learner.acting import Payload, RateT
+from learner.batches import Batch
+from learner.capture import Captured
 from learner.checkpoints import State
 from learner.inbox import Inbox
 from learner.optimizer import Optimizer
-from learner.protocol import (
-    Metrics,
-    Order,
-    Packet,
-    Params,
-    Setup,
-)
+from learner.protocol import Metrics, Order, Packet, Setup
+from learner.publishing import FigureReader, Publisher
 from learner.settings import OptimizerSettings, linear_schedule
 
 OptimizerT = TypeVar("OptimizerT", bound=OptimizerSettings)
-
-
-def as_metrics(figures: dict[str, Any]) -> Metrics:
-    return {
-        name: value.item() if isinstance(value, Tensor) else float(value)
-        for name, value in figures.items()
-    }
 
 
 class PolicyLearner(Generic[RateT]):
@@ -40,9 +30,9 @@ class PolicyLearner(Generic[RateT]):
     def __init__(self, setup: Setup[RateT], device: str, inbox: Inbox) -> None:
         self.settings, self.inbox = setup.settings, inbox
         self.rng = stream(setup.seed)
-        self.policy = Policy(setup.spec, int(self.rng.integers(2**63)), device)
+        self.policy = setup.new_policy(int(self.rng.integers(2**63)), device)
         self.version = self.trained_steps = 0
-        self._params: Params | None = None
+        self.publisher, self.figure_reader = Publisher(self.policy), FigureReader()
 
     def learn(self, parts: Sequence[Arrays]) -> dict[str, Any]:
         """Update from one batch of packets, and return figures to report."""
@@ -54,9 +44,7 @@ class PolicyLearner(Generic[RateT]):
 
     def orders(self, actors: Sequence[int]) -> Iterator[tuple[int, Order]]:
         for actor in self.inbox.assign(actors, self.version):
-            if self._params is None or self._params.version != self.version:
-                self._params = Params(self.version, self.policy.export())
-            yield actor, Order(self._params, self.task())
+            yield actor, Order(self.publisher.params(self.version), self.task())
 
     def task(self) -> Any:
         return self.trained_steps
@@ -87,7 +75,7 @@ class PolicyLearner(Generic[RateT]):
         figures["queue_depth"] = self.inbox.depth
         self.version += 1
         self.trained_steps += sum(packet.steps for packet in packets)
-        return as_metrics(figures)
+        return self.figure_reader.read(figures)
 
     def state_dict(self) -> State:
         return {
@@ -105,16 +93,44 @@ class PolicyLearner(Generic[RateT]):
 
 
 class GradientLearner(PolicyLearner[OptimizerT]):
-    """Its `learn` calls `step` once for each gradient."""
+    """Its `learn` calls `step` after each backward pass; or `descend`, which does both."""
 
     def __init__(self, setup: Setup[OptimizerT], device: str, inbox: Inbox) -> None:
         super().__init__(setup, device, inbox)
-        self.optimizer = Optimizer(self.policy, self.settings.momentum, self.settings.max_grad_norm)
+        policy, settings = self.policy, self.settings
+        self.optimizer = Optimizer(
+            policy, settings.momentum, settings.max_grad_norm, policy.torso_dtype
+        )
+        self.captured: Captured | None = None
+        # A network of the user's own may do what a graph cannot record.
+        if policy.flat.is_cuda and setup.cuda_graphs and setup.spec.network in NETWORKS:
+            self.capture()
+
+    def backward(self, batch: Batch) -> Batch:
+        """Add the gradient of a batch's loss, and return figures. `Captured` has rules for it."""
+        raise NotImplementedError
 
     def step(self) -> dict[str, Any]:
+        return {"grad_norm": self.optimizer.step(*self._rates())}
+
+    def descend(self, batch: Batch) -> dict[str, Any]:
+        if self.captured is None:
+            return self.backward(batch) | self.step()
+        self.optimizer.set_rates(*self._rates())
+        return self.captured(batch)
+
+    def capture(self) -> None:
+        """From now on, `descend` runs as a CUDA graph."""
+
+        def update(batch: Batch) -> Batch:
+            figures = {name: figure.detach() for name, figure in self.backward(batch).items()}
+            return figures | {"grad_norm": self.optimizer.apply()}
+
+        self.captured = Captured(update, self.policy.flat.device)
+
+    def _rates(self) -> tuple[float, float]:
         settings, done = self.settings, self.trained_steps
-        muon_lr = linear_schedule(settings.muon_lr, 0.0, settings.muon_decay_steps, done)
-        return {"grad_norm": self.optimizer.step(self.lr, muon_lr)}
+        return self.lr, linear_schedule(settings.muon_lr, 0.0, settings.muon_decay_steps, done)
 
     def state_dict(self) -> State:
         return super().state_dict() | {"optimizer": self.optimizer.state_dict()}

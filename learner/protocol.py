@@ -12,7 +12,7 @@ import numpy as np
 
 from actors.envs import EnvSource
 from actors.policy import Arrays, Head, Policy, PolicySpec
-from actors.settings import Settings
+from actors.settings import Precision, Settings
 from actors.unrolls import Episode
 from learner.checkpoints import State
 
@@ -27,7 +27,8 @@ class Plan(NamedTuple):
 
     copies: int  # Env copies that fill one update
     shared_out: bool  # Whether the actors divide those between them, or each has as many
-    learner: Literal["light", "takes_turns", "overlaps"]  # Its work, beside the actors'
+    # Its work, beside the actors'
+    learner: Literal["light", "takes_turns", "overlaps", "dominates"]
     most_per_actor: int = 65_536
     may_rest_copies: bool = False  # Whether an order may be for fewer copies than an actor has
 
@@ -97,6 +98,11 @@ class Setup(Generic[SettingsT]):
     copies: int  # Env copies in each actor
     shared: Arrays = field(default_factory=dict)
     replay: ReplayAccess | None = None
+    precision: Precision = "auto"
+    cuda_graphs: bool = True
+
+    def new_policy(self, seed: int | None = None, device: str = "cpu") -> Policy:
+        return Policy(self.spec, seed, device, self.precision)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from actors.policy import Arrays
+from actors.transfers import Download, upload
 from learner.batches import Batch
 from replay_server.client import ReplayClient
 from replay_server.errors import ReplayError
@@ -34,11 +35,11 @@ class ReplayFeed:
         """Without `prefetch` there are no threads, and so a run can be repeated."""
         self.waited_s = self.latency_s = 0.0
         self.client, self._batch_size, self._decode = client, batch_size, decode
-        self._device = device
+        self._device = torch.device(device)
         self._threads = ThreadPoolExecutor(_FETCHES_AHEAD, "troupe-replay") if prefetch else None
         self._fetches: deque[Future[Fetch]] = deque()
         self._batches: Fetch = []
-        self._priorities: deque[tuple[NDArray, NDArray]] = deque()
+        self._priorities: deque[tuple[NDArray, Download]] = deque()
         self._sending = threading.Lock()
 
     def take(self, beta: float) -> tuple[NDArray, Batch] | None:
@@ -57,9 +58,9 @@ class ReplayFeed:
         self.waited_s += time.perf_counter() - started
         return self._batches.pop() if self._batches else None
 
-    def reprioritize(self, ids: NDArray, priorities: NDArray) -> None:
-        """They are sent before the next fetch."""
-        self._priorities.append((ids, priorities))
+    def reprioritize(self, ids: NDArray, coming: Download) -> None:
+        """Its `priorities` are sent before the next fetch."""
+        self._priorities.append((ids, coming))
 
     def flush(self) -> None:
         """Send the priorities now, but do not wait long for a replay that is out of reach."""
@@ -78,7 +79,10 @@ class ReplayFeed:
         # restarted may refuse them, and they are not worth waiting for.
         with self._sending, suppress(ReplayError):
             if pending := [self._priorities.popleft() for _ in range(len(self._priorities))]:
-                self.client.update_priorities(*map(np.concatenate, zip(*pending, strict=True)))
+                self.client.update_priorities(
+                    np.concatenate([ids for ids, _ in pending]),
+                    np.concatenate([coming.arrays()["priorities"] for _, coming in pending]),
+                )
 
     def _fetch(self, beta: float) -> Fetch:
         self._send_priorities()
@@ -91,7 +95,7 @@ class ReplayFeed:
             raise
         self.latency_s += (time.perf_counter() - started - self.latency_s) / 8
         arrays = self._decode(sample.data) | {"weights": sample.weights}
-        tensors = {name: torch.from_numpy(each).to(self._device) for name, each in arrays.items()}
+        tensors = upload({name: torch.from_numpy(a) for name, a in arrays.items()}, self._device)
         return [
             (sample.ids[i : i + size], {name: each[i : i + size] for name, each in tensors.items()})
             for i in range(0, len(sample.ids), size)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,16 +14,18 @@ from torch import Tensor
 
 from actors.errors import InputError, RunError
 from actors.exploration import epsilon_greedy
-from actors.policy import Arrays, Policy
+from actors.policy import Arrays
 from actors.timing import actor_watch
+from actors.transfers import Download
 from actors.transitions import Streams, n_step, to_transitions
 from learner.acting import Payload, UnrollActor
 from learner.batches import Batch
 from learner.checkpoints import State
 from learner.inbox import Inbox
-from learner.learning import GradientLearner, as_metrics
+from learner.learning import GradientLearner
 from learner.losses import td_loss
-from learner.protocol import ActorContext, Metrics, Order, Packet, Params, Setup
+from learner.protocol import ActorContext, Metrics, Order, Packet, Setup
+from learner.publishing import Publisher
 from learner.replay_feed import ReplayFeed
 from learner.replay_settings import QReplaySettings
 from replay_server.errors import ReplayError
@@ -52,7 +55,7 @@ class ReplayActor(UnrollActor[QReplaySettings]):
         self._copies, self._depth = np.arange(setup.copies), setup.spec.frame_stack
         self._streams = Streams(self._depth, self.settings.n_step)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def collect(self, task: Place) -> Packet:
         # Actors' copies interleave, so that losing one actor thins the ladder evenly.
         rungs = self._copies * task.actors + task.rank
@@ -118,7 +121,8 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
         assert replay
         if settings.optimizer == "rmsprop":
             self.optimizer.rmsprop_epsilon = settings.rmsprop_epsilon
-        self.target = Policy(setup.spec, device=device).requires_grad_(False)
+        self.publisher = Publisher(self.policy, settings.publish_every, may_lag=True)
+        self.target = setup.new_policy(device=device).requires_grad_(False)
         self.target.load_state_dict(self.policy.state_dict())
         self.inserted = self._unsent = 0
         self._shards = replay.shards
@@ -135,6 +139,11 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
             client, settings.batch_size, self.transitions, device, prefetch=not replay.is_serial
         )
         self._busy_s, self._lag = 0.0, 0
+        # Two small passes side by side gain more from a second core than each does in turn.
+        self._helper = None
+        is_alone = device == "cpu" and torch.get_num_threads() == 1
+        if is_alone and self.policy.observations.images and not replay.is_serial:
+            self._helper = ThreadPoolExecutor(1, "troupe-targets", torch.set_flush_denormal, (True,))
 
     def orders(self, actors: Sequence[int]) -> Iterator[tuple[int, Order]]:
         if not self._limiter.may_insert(slack=self._packet_steps * len(actors)):
@@ -142,13 +151,8 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
         ranks = {actor: rank for rank, actor in enumerate(sorted(actors))}
         shards = tuple(shard for shard in self._shards if isinstance(shard, str))
         for actor in self.inbox.assign(actors, self.version):
-            if (
-                not self._params
-                or self.version - self._params.version >= self.settings.publish_every
-            ):
-                self._params = Params(self.version, self.policy.export())
             place = Place(ranks[actor], len(actors), self.inserted, shards)
-            yield actor, Order(self._params, place)
+            yield actor, Order(self.publisher.params(self.version), place)
 
     def receive(self, actor: int, packet: Packet) -> bool:
         self.inbox.put(actor, packet)
@@ -175,24 +179,32 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
         (ids, batch), started = fetched, time.perf_counter()
         if settings.target_every and self.version % settings.target_every == 0:
             self.target.load_state_dict(self.policy.state_dict())
-        taken = self.policy.action_outputs(batch["observations"]).gather(1, batch["actions"])[:, 0]
-        errors = self.targets(batch) - taken
-        loss = td_loss(errors, batch["weights"], settings.error_clip)
-        loss.backward()
-        figures = self.step()
+        figures = self.descend(batch)
+        priorities = figures.pop("priorities")
         if settings.prioritized:
-            self._feed.reprioritize(ids, errors.abs().numpy(force=True) + _LEAST_PRIORITY)
+            self._feed.reprioritize(ids, Download({"priorities": priorities}))
         self._limiter.sampled += settings.batch_size
         self.version, self.trained_steps = self.version + 1, self.inserted
         self._busy_s += time.perf_counter() - started
-        return as_metrics(
+        return self.figure_reader.read(
             figures
-            | {"value_loss": loss, "q_mean": taken.mean() * self.policy.reward_scale.unit}
             | {"lr": self.lr, "policy_lag": self._lag}
             | {"replay_wait_share": self._feed.waited_s / self._busy_s}
             | {"replay_wait_seconds": self._feed.waited_s, "replay_unsent": self._unsent}
             | {"replay_latency_seconds": self._feed.latency_s}
         )
+
+    def backward(self, batch: Batch) -> Batch:
+        coming = self._helper.submit(self.targets, batch) if self._helper else None
+        taken = self.policy.action_outputs(batch["observations"]).gather(1, batch["actions"])[:, 0]
+        errors = (coming.result() if coming else self.targets(batch)) - taken
+        loss = td_loss(errors, batch["weights"], self.settings.error_clip)
+        loss.backward()
+        return {
+            "value_loss": loss,
+            "q_mean": taken.detach().mean() * self.policy.reward_scale.unit,
+            "priorities": errors.detach().abs() + _LEAST_PRIORITY,
+        }
 
     def _take(self) -> tuple[NDArray, Batch] | None:
         self._feed.client.follow(self._shards)
@@ -228,3 +240,5 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
 
     def close(self) -> None:
         self._feed.close()
+        if self._helper:
+            self._helper.shutdown()

@@ -13,6 +13,8 @@ from learner.protocol import Plan, ReplayNeeds
 from learner.settings import GradientSettings, UnrollLength, linear_schedule
 from replay_server.shard import MAX_ALPHA, MAX_SAMPLES
 
+_BUSY_SAMPLES_PER_INSERT = 4  # From here on, learning is over three quarters of all the work.
+
 
 class QReplaySettings(GradientSettings):
     head: ClassVar[Head] = "q"
@@ -62,7 +64,8 @@ class QReplaySettings(GradientSettings):
         return {"dueling": self.dueling, "layer_norm": self.layer_norm}
 
     def plan(self, spec: PolicySpec) -> Plan:
-        return Plan(self.copies, shared_out=True, learner="overlaps")
+        is_busy = (self.samples_per_insert or 0) >= _BUSY_SAMPLES_PER_INSERT
+        return Plan(self.copies, shared_out=True, learner="dominates" if is_busy else "overlaps")
 
     def replay_needs(self, is_atari: bool) -> ReplayNeeds:
         alpha = self.priority_alpha if self.prioritized else 0.0

@@ -10,11 +10,12 @@ from learner.addons.addon import Addon
 from learner.addons.auxiliary import AuxiliarySettings, AuxiliaryTasks
 from learner.addons.curiosity import Curiosity, CuriositySettings
 from learner.addons.transfer import TransferSettings
-from learner.batches import Batch, to_batch
+from learner.batches import Batch, minibatches, to_batch
 from learner.checkpoints import State
 from learner.inbox import Inbox
 from learner.learning import GradientLearner
 from learner.protocol import Plan, Setup
+from learner.publishing import Publisher
 from learner.settings import GradientSettings
 
 
@@ -39,17 +40,20 @@ SettingsT = TypeVar("SettingsT", bound=UnrollSettings)
 
 
 class UnrollLearner(GradientLearner[SettingsT]):
-    """Subclasses write `learn_from`. A batch is `batch_steps`, rounded up to whole packets."""
+    """Subclasses write `learn_from` or `backward`. A batch is `batch_steps`, in whole packets."""
 
     def __init__(self, setup: Setup[SettingsT], device: str) -> None:
         settings = setup.settings
         packets = math.ceil(settings.batch_steps / (settings.unroll * setup.copies))
         super().__init__(setup, device, Inbox(packets, settings.max_lag))
+        self.publisher = Publisher(self.policy, may_lag=settings.max_lag is None)
         self.addons: dict[str, Addon] = {}
         if settings.curiosity:
             self.addons["curiosity"] = Curiosity(settings.curiosity, self.policy, self.rng)
         if tasks := settings.auxiliary:
             self.addons["auxiliary"] = AuxiliaryTasks(tasks, self.policy, settings.gamma, self.rng)
+        if self.addons:
+            self.captured = None  # They draw samples on the host, within a step.
         if settings.transfer and settings.transfer.freeze_torso:
             self.policy.torso.requires_grad_(False)
             self.policy.normalizer.is_frozen = True
@@ -61,7 +65,19 @@ class UnrollLearner(GradientLearner[SettingsT]):
         return figures | self.learn_from(batch)
 
     def learn_from(self, batch: Batch) -> dict[str, Any]:
-        raise NotImplementedError
+        return self.descend(batch)
+
+    def descend_in_parts(
+        self, batch: Batch, steps: Batch, size: int, epochs: int
+    ) -> dict[str, Any]:
+        """Pass over a batch in minibatches, which also have `steps`. The figures are the last's."""
+        steps = steps | {
+            name: batch[name] for name in ("actions", "valid", "memory") if name in batch
+        }
+        steps["observations"], figures = batch["observations"][:-1], {}
+        for part in minibatches(steps, size, epochs, self.rng, keep_invalid=bool(self.captured)):
+            figures = self.descend(part)
+        return figures
 
     def step(self) -> dict[str, Any]:
         figures: dict[str, Any] = {}

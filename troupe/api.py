@@ -204,7 +204,8 @@ def _require_same_policy(before: Tree, after: Tree) -> None:
         ("env", "id"),
         *([("env", "action_mask")] if before.get("replay") else []),  # Masks lie in its rows.
     ]
-    for section, key in [*fixed, *(("network", key) for key in before["network"])]:
+    fixed += [("network", key) for key in before["network"] if key != "precision"]
+    for section, key in fixed:
         was, keys = before[section].get(key), after.get(section)
         if was is not None and isinstance(keys, dict) and keys.get(key, was) not in (was, "auto"):
             raise InputError(

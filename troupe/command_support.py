@@ -1,5 +1,6 @@
 """What the commands share. It must load quickly."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,7 +42,12 @@ def reporting_errors() -> Iterator[None]:
 
 
 def find_users_modules() -> None:
+    # Collecting among the million objects that torch loads would add a fifth to start-up and exit.
+    gc.disable()
     import troupe.api  # noqa: F401
+
+    gc.freeze()
+    gc.enable()
 
     # Last and only now, so that the user's modules are found but hide none of ours.
     sys.path.append(str(Path.cwd()))

@@ -20,6 +20,7 @@ class Addon(FlatModule):
         initialize(self, 1.0, torch.Generator().manual_seed(int(rng.integers(2**63))))
         self.flatten_weights(device)
         self.optimizer = Optimizer(self, _MOMENTUM, _MAX_GRAD_NORM)
+        self.optimizer.may_wait = True  # Nobody reads its norms later.
 
     def see(self, batch: Batch) -> dict[str, Any]:
         """Take in a fresh batch, whose rewards it may replace. Return figures to report."""

@@ -61,7 +61,7 @@ class Curiosity(Addon):
             features = self._encode(observations.flatten(0, 1)).unflatten(0, observations.shape[:2])
             inverse, forward = self._errors(features[:-1], features[1:], batch["actions"])
         # In several steps, or the policy would settle on a surprise before it wears off.
-        for part, _ in minibatches(steps, None, _MINIBATCH, 1, self._rng):
+        for part in minibatches(steps, _MINIBATCH, 1, self._rng):
             before, after = self._encode(part["before"]), self._encode(part["after"])
             torch.lerp(
                 *self._errors(before, after, part["actions"]), _FORWARD_SHARE

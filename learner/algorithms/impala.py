@@ -1,6 +1,6 @@
 """IMPALA (Espeholt et al. 2018): actors run ahead, and V-trace corrects for their lag."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 
@@ -40,14 +40,14 @@ class ImpalaSettings(ActorCriticSettings, UnrollSettings):
 
 
 class ImpalaActor(UnrollActor[UnrollSettings]):
-    @torch.inference_mode()
+    @torch.no_grad()
     def collect(self, task: int) -> Packet:
         unroll, outputs = self.unroll(self.sample)
         return self.unroll_packet(unroll, log_probs=self.log_probs(outputs, unroll))
 
 
 class ImpalaLearner(UnrollLearner[ImpalaSettings]):
-    def learn_from(self, batch: Batch) -> dict[str, Any]:
+    def backward(self, batch: Batch) -> Batch:
         policy, settings, valid = self.policy, self.settings, batch["valid"]
         outputs, values = forward_over(batch, policy)
         log_probs, entropy = policy.log_probs_and_entropy(outputs, batch["actions"])
@@ -58,4 +58,4 @@ class ImpalaLearner(UnrollLearner[ImpalaSettings]):
         policy_loss = policy_gradient_loss(log_probs, settings.weigh(advantages, valid), valid)
         loss, terms = settings.loss(policy_loss, values[:-1], targets, entropy, valid)
         loss.backward()
-        return terms | self.step()
+        return terms

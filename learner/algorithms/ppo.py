@@ -6,7 +6,7 @@ import torch
 
 from actors.settings import Count, Positive, Share
 from learner.acting import UnrollActor
-from learner.batches import Batch, minibatches, outcomes_of
+from learner.batches import Batch, memory_of, outcomes_of
 from learner.losses import clipped_surrogate_loss
 from learner.protocol import Packet
 from learner.returns import lambda_advantages
@@ -32,7 +32,7 @@ class PPOSettings(ActorCriticSettings, UnrollSettings):
 
 
 class PPOActor(UnrollActor[PPOSettings]):
-    @torch.inference_mode()
+    @torch.no_grad()
     def collect(self, task: int) -> Packet:
         unroll, outputs, values = self.unroll_with_values(self.sample)
         log_probs = self.log_probs(outputs, unroll)
@@ -45,22 +45,24 @@ class PPOLearner(UnrollLearner[PPOSettings]):
         advantages = lambda_advantages(
             outcomes_of(batch, policy), batch["values"], settings.gamma, settings.gae_lambda
         )
-        steps = {name: batch[name] for name in ("actions", "log_probs", "valid")} | {
-            "observations": batch["observations"][:-1],
+        steps = {
+            "log_probs": batch["log_probs"],
             "advantages": settings.weigh(advantages, batch["valid"]),
             "targets": batch["values"][:-1] + advantages,
         }
-        figures: dict[str, Any] = {}
-        sizes = settings.minibatch_steps, settings.epochs
-        for part, memory in minibatches(steps, batch.get("memory"), *sizes, self.rng):
-            outputs, values = policy(part["observations"], memory)
-            log_probs, entropy = policy.log_probs_and_entropy(outputs, part["actions"])
-            ratios, valid = (log_probs - part["log_probs"]).exp(), part["valid"]
-            policy_loss = clipped_surrogate_loss(ratios, part["advantages"], valid, settings.clip)
-            loss, terms = settings.loss(policy_loss, values, part["targets"], entropy, valid)
-            loss.backward()
-            figures = terms | self.step()
-        if figures:  # How far the policy had moved by the last minibatch.
-            figures["approx_kl"] = (ratios - 1 - ratios.log()).mean()
-            figures["clip_fraction"] = ((ratios - 1).abs() > settings.clip).float().mean()
-        return figures
+        return self.descend_in_parts(batch, steps, settings.minibatch_steps, settings.epochs)
+
+    def backward(self, part: Batch) -> Batch:
+        policy, settings, valid = self.policy, self.settings, part["valid"]
+        outputs, values = policy(part["observations"], memory_of(part))
+        log_probs, entropy = policy.log_probs_and_entropy(outputs, part["actions"])
+        log_ratios = (log_probs - part["log_probs"]).where(valid, 0.0)
+        ratios = log_ratios.exp()
+        policy_loss = clipped_surrogate_loss(ratios, part["advantages"], valid, settings.clip)
+        loss, terms = settings.loss(policy_loss, values, part["targets"], entropy, valid)
+        loss.backward()
+        moved, count = ratios.detach() - 1, valid.sum()
+        return terms | {
+            "approx_kl": (moved - log_ratios.detach()).sum() / count,
+            "clip_fraction": (moved.abs() > settings.clip).sum() / count,
+        }

@@ -8,7 +8,7 @@ from actors.exploration import Explorer
 from actors.policy import Head
 from actors.settings import Count, NonNegative, Positive, Share
 from learner.acting import UnrollActor
-from learner.batches import Batch, minibatches, outcomes_of
+from learner.batches import Batch, memory_of, outcomes_of
 from learner.losses import value_loss
 from learner.protocol import ActorContext, Packet, Setup
 from learner.returns import lambda_advantages
@@ -45,7 +45,7 @@ class PQNActor(UnrollActor[PQNSettings]):
         super().__init__(setup, context)
         self._explorer = Explorer(setup.copies, context.rng)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def collect(self, task: int) -> Packet:
         settings = self.settings
         epsilon = settings.epsilon(task)
@@ -66,16 +66,13 @@ class PQNLearner(UnrollLearner[PQNSettings]):
         advantages = lambda_advantages(
             outcomes_of(batch, policy), batch["values"], settings.gamma, settings.q_lambda
         )
-        steps = {name: batch[name] for name in ("actions", "valid")} | {
-            "observations": batch["observations"][:-1],
-            "targets": batch["values"][:-1] + advantages,
-        }
-        figures: dict[str, Any] = {"epsilon": settings.epsilon(self.trained_steps)}
-        sizes = settings.minibatch_steps, settings.epochs
-        for part, memory in minibatches(steps, batch.get("memory"), *sizes, self.rng):
-            q_values = policy.action_outputs(part["observations"], memory)
-            taken = q_values.gather(1, part["actions"][:, None])
-            loss = value_loss(taken[:, 0], part["targets"], part["valid"])
-            loss.backward()
-            figures |= {"value_loss": loss} | self.step()
-        return figures
+        steps = {"targets": batch["values"][:-1] + advantages}
+        figures = self.descend_in_parts(batch, steps, settings.minibatch_steps, settings.epochs)
+        return figures | {"epsilon": settings.epsilon(self.trained_steps)}
+
+    def backward(self, part: Batch) -> Batch:
+        q_values = self.policy.action_outputs(part["observations"], memory_of(part))
+        taken = q_values.gather(1, part["actions"][:, None])
+        loss = value_loss(taken[:, 0], part["targets"], part["valid"])
+        loss.backward()
+        return {"value_loss": loss}

@@ -23,7 +23,7 @@ class QActorCriticSettings(ActorCriticSettings, UnrollSettings):
 
 
 class QActorCriticLearner(UnrollLearner[QActorCriticSettings]):
-    def learn_from(self, batch: Batch) -> dict[str, Any]:
+    def backward(self, batch: Batch) -> Batch:
         policy, settings, valid = self.policy, self.settings, batch["valid"]
         outputs, values = forward_over(batch, policy.with_advantages)
         logits, advantages = outputs.unbind(-2)
@@ -38,4 +38,4 @@ class QActorCriticLearner(UnrollLearner[QActorCriticSettings]):
         policy_loss = policy_gradient_loss(log_probs, settings.weigh(taken.detach(), valid), valid)
         loss, terms = settings.loss(policy_loss, values[:-1] + taken, targets, entropy, valid)
         loss.backward()
-        return terms | self.step()
+        return terms

@@ -1,7 +1,7 @@
 # The fastest way to win Pong: PQN on small frames. Only env.id and stop are about Pong.
 env:
   id: ALE/Pong-v5
-  atari: {frame_size: 42, sticky_actions: 0}
+  atari: {frame_size: 42, sticky_actions: 0, life_loss: true}
 algorithm:
   name: pqn
   unroll: 42
