@@ -8,6 +8,7 @@ class FlatModule(nn.Module):
     """Copying its weights, clipping their gradient or stepping an optimiser is one operation."""
 
     flat: Tensor
+    average: Tensor | None = None  # Of recent values of `flat`, if its learner keeps one
 
     def flatten_weights(self, device: str | torch.device, channels_last: bool = True) -> None:
         """Call it once all layers are there."""
@@ -34,3 +35,11 @@ class FlatModule(nn.Module):
         for weight, view in zip(self.parameters(), self.views_of(gradient), strict=True):
             weight.grad = view
         return gradient
+
+    def weights_to_keep(self) -> dict[str, Tensor]:
+        """Its `state_dict`, with the `average` in place of the newest weights."""
+        if self.average is None:
+            return self.state_dict()
+        averages = dict(zip(self.parameters(), self.views_of(self.average), strict=True))
+        named = self.named_parameters(remove_duplicate=False)
+        return self.state_dict() | {name: averages[weight] for name, weight in named}

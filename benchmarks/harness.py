@@ -25,6 +25,11 @@ class Result:
     wall_s: float = 0.0  # From before the command starts until it has exited
     memory_gb: list[float] = field(default_factory=list)
 
+    def read_metrics(self) -> list[dict[str, Any]]:
+        text = (self.folder / "metrics.jsonl").read_text()
+        self.metrics = [json.loads(line) for line in text.splitlines()]
+        return self.metrics
+
     def rate(self, key: str, warm_up_s: float = 4.0) -> float:
         """Growth of a counter per second, between changes of it, once all actors are at work."""
         most = max(line["actors"] for line in self.metrics)
@@ -70,8 +75,7 @@ def train(*words: str, memory_every_s: float | None = None) -> Iterator[Result]:
         if process.returncode:
             output.seek(0)
             sys.exit(output.read())
-        text = (result.folder / "metrics.jsonl").read_text()
-        result.metrics = [json.loads(line) for line in text.splitlines()]
+        result.read_metrics()
         yield result
 
 

@@ -1,6 +1,7 @@
 """A run that is watched, and meddled with, while it trains."""
 
 import subprocess
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,8 @@ import psutil
 from harness import TROUPE
 
 from cluster.run_folder import RunFolder
+
+_WARM_UP_S = 2.0
 
 
 def wait_until(condition, timeout_s, what):
@@ -85,3 +88,13 @@ class LiveRun:
 
     def actors(self):
         return self.family("ray::RayWorker")
+
+
+def steady_rate(*words, seconds):
+    """The trained steps a second of the real command, once all its actors are at work."""
+    endless = "stop={return: null, steps: 1e15}"
+    with tempfile.TemporaryDirectory() as scratch, LiveRun(scratch, *words, endless) as run:
+        run.wait_for(lambda: run.now("updates"), "an update")
+        run.wait_for_actors(run.now("actors_wanted"))
+        time.sleep(_WARM_UP_S)
+        return run.rate("trained_steps", seconds)

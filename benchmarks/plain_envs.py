@@ -122,3 +122,31 @@ class Catch(gym.Env):
         self.row, self.paddle = self.row + 1, min(7, max(0, self.paddle + self.moves[action]))
         reward = (self.row == 7) * (1.0 if abs(self.paddle - self.ball) <= 1 else -1.0)
         return self.observe(), reward, self.row == 7, False, {}
+
+
+class Camera(Busy):
+    """It costs next to nothing, and shows 64x64 colour pixels: alone, or in a Dict with floats."""
+
+    def __init__(self, space):
+        super().__init__(space, rounds=0, length=50)
+        pixels = spaces.Box(0, 255, (64, 64, 3), np.uint8)
+        self.views = np.random.default_rng(0).integers(256, size=(8, *pixels.shape), dtype=np.uint8)
+        whole = spaces.Dict({"camera": pixels, "body": spaces.Box(0, 1, (12,))})
+        self.observation_space = whole if self.is_dict else pixels
+
+    def observe(self):
+        view, body = self.views[self.t % 8], self.np_random.random(12, np.float32)
+        return {"camera": view, "body": body} if self.is_dict else view
+
+
+class Punctual(CartPoleEnv):
+    """The first copy to take a step creates this file."""
+
+    def __init__(self, file):
+        super().__init__()
+        self.file = Path(file)
+
+    def step(self, action):
+        with suppress(FileExistsError):
+            self.file.touch(exist_ok=False)
+        return super().step(action)

@@ -1,6 +1,8 @@
 """How long recipes take to reach their score, and what the saved policy then scores."""
 
 import argparse
+import shutil
+from pathlib import Path
 from statistics import median
 
 from harness import train
@@ -10,6 +12,7 @@ parser.add_argument("words", nargs="+", help="recipes, and key=value overrides f
 parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
 parser.add_argument("--episodes", type=int, default=20, help="fresh episodes for the saved policy")
 parser.add_argument("--memory", action="store_true", help="sample memory every 10 s (Linux)")
+parser.add_argument("--keep", type=Path, help="a folder into which to copy the runs")
 arguments = parser.parse_args()
 
 overrides = [word for word in arguments.words if "=" in word]
@@ -19,6 +22,8 @@ for recipe in [word for word in arguments.words if "=" not in word]:
         every_s = 10 if arguments.memory else None
         with train(recipe, f"seed={seed}", *overrides, memory_every_s=every_s) as result:
             last, evaluation = result.metrics[-1], result.evaluate(arguments.episodes)
+            if arguments.keep:
+                shutil.copytree(result.folder, arguments.keep / f"{recipe}-{seed}")
         seconds.append(result.wall_s)
         scores.append(evaluation["mean"])
         positive = sum(score > 0 for score in evaluation["returns"]) / arguments.episodes
@@ -28,6 +33,9 @@ for recipe in [word for word in arguments.words if "=" not in word]:
             f"saved policy {scores[-1]:.2f}, above zero in {positive:.1%} of episodes",
             flush=True,
         )
+        for steps in (5e5, 1e6, 2e6, 5e6):  # For comparing with published curves
+            if line := next((each for each in result.metrics if each["env_steps"] >= steps), None):
+                print(f"  at {steps:,.0f} steps: {line['return_mean']}")
         if "replay_wait_share" in last:
             print(f"  the learner waited for batches {last['replay_wait_share']:.1%} of its time")
         if result.memory_gb:

@@ -32,5 +32,5 @@ class Best:
 
     def _hold(self, score: float | None) -> None:
         self._score, run = score, {"score": score, "env_steps": self._tally.env_steps}
-        weights = {name: tensor.clone() for name, tensor in self._policy.state_dict().items()}
+        weights = {name: tensor.clone() for name, tensor in self._policy.weights_to_keep().items()}
         self._unsaved = Checkpoint(self._policy.spec, weights, {}, run)

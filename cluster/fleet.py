@@ -1,7 +1,5 @@
 """A run's share of a Ray cluster, whose nodes come and go."""
 
-import logging
-import time
 from contextlib import ExitStack
 
 import ray
@@ -9,8 +7,6 @@ import ray
 from cluster import placement
 from cluster.ray_pool import RayPool
 from cluster.resolution import Resolved
-
-log = logging.getLogger("troupe")
 
 
 class Fleet:
@@ -20,27 +16,23 @@ class Fleet:
         self._reserved = (
             placement.reserve_for_learner(experiment.learner, stack) if self._most else {}
         )
-        self._reports, self._quiet_since = 0, time.monotonic()
+        self._wait = placement.Wait(self._actors.bundle)
 
-    def count(self, wanted: int) -> int:
+    def count(self, wanted: int, unplaced: int) -> int:
         """What `actors.count: auto` comes to now."""
         if self._actors.max:
             return min(self._most, self._actors.max)
         bundle, avoided = self._actors.bundle, self._pool.avoided
         # Asking for what other runs hold would have the autoscaler add nodes without end.
-        room = wanted + (0 if self._pool.unplaced() else placement.vacancies(bundle, avoided))
+        room = wanted + (0 if unplaced else placement.vacancies(bundle, avoided))
         room = min(room, placement.capacity(bundle, self._reserved, avoided), self._most)
         return max(1, room)  # With no room, one actor waits, and so brings the first worker.
 
-    def report(self, wanted: int) -> None:
+    def report(self, wanted: int, unplaced: int) -> None:
         """Now and then, say what the actors without a place are waiting for."""
-        unplaced, now = len(self._pool.unplaced()), time.monotonic()
         if not unplaced:
-            self._reports, self._quiet_since = 0, now
-        elif now - self._quiet_since > placement.report_interval(self._reports):
-            why = placement.shortage(self._actors.bundle)
-            log.warning("%d of %d actors are waiting for a place. %s", unplaced, wanted, why)
-            self._reports, self._quiet_since = self._reports + 1, now
+            self._wait = placement.Wait(self._actors.bundle)
+        self._wait.report(f"{unplaced} of {wanted} actors are")
 
     def name(self, node: str) -> str:
         return next((n["NodeManagerAddress"] for n in ray.nodes() if n["NodeID"] == node), node)

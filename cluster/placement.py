@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from typing import Any
@@ -80,20 +81,25 @@ def shortage(bundle: Bundle) -> str:
     )
 
 
-def report_interval(reports: int) -> float:
-    """How long to wait before saying again that something finds no place."""
-    return _LATER_REPORT_S if reports else _FIRST_REPORT_S
+class Wait:
+    """A wait for a place, whose cause is logged soon after it begins, and then now and again."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle, self._due_at = bundle, time.monotonic() + _FIRST_REPORT_S
+
+    def report(self, who_is: str) -> None:
+        if time.monotonic() >= self._due_at:
+            log.warning("%s waiting for a place. %s", who_is, shortage(self._bundle))
+            self._due_at = time.monotonic() + _LATER_REPORT_S
 
 
 def await_place(
     handle: Any, bundle: Bundle, what: str, should_stop: Callable[[], bool] = bool
 ) -> bool:
     """Wait until a Ray actor has a node, and say why not meanwhile. False if told to stop."""
-    call, reports, waited_s = handle.__ray_ready__.remote(), 0, 0
+    call, wait = handle.__ray_ready__.remote(), Wait(bundle)
     while not ray.wait([call], timeout=1)[0]:
         if should_stop():
             return False
-        if (waited_s := waited_s + 1) >= report_interval(reports):
-            log.warning("%s is waiting for a place. %s", what, shortage(bundle))
-            reports, waited_s = reports + 1, 0
+        wait.report(f"{what} is")
     return True

@@ -54,7 +54,7 @@ class Saver:
     def _begin(self) -> None:
         self._reporter.report()
         policy, run = self._learner.policy, self._run | {"tally": self._tally.state_dict()}
-        parts = map(detached, (policy.state_dict(), self._learner.state_dict(), run))
+        parts = map(detached, (policy.weights_to_keep(), self._learner.state_dict(), run))
         checkpoint, best = Checkpoint(policy.spec, *parts), self.best.take_unsaved()
         self._writing = self._thread.submit(self._write, checkpoint, best)
 

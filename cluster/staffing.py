@@ -42,11 +42,11 @@ class Staffing:
             self._on_scale(asked)
         if time.monotonic() - self._reviewed_at >= _REVIEW_S:
             self._reviewed_at = time.monotonic()
-            self._tally.actors_unplaced = len(self._pool.unplaced())
+            self._tally.actors_unplaced = unplaced = len(self._pool.unplaced())
             if self._fleet:
                 if self._follows:
-                    self._count = self._fleet.count(self.roster.wanted)
-                self._fleet.report(self.roster.wanted)
+                    self._count = self._fleet.count(self.roster.wanted, unplaced)
+                self._fleet.report(self.roster.wanted, unplaced)
         return self.roster.resize(self._count)
 
     def count(self) -> None:

@@ -143,7 +143,9 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
         self._helper = None
         is_alone = device == "cpu" and torch.get_num_threads() == 1
         if is_alone and self.policy.observations.images and not replay.is_serial:
-            self._helper = ThreadPoolExecutor(1, "troupe-targets", torch.set_flush_denormal, (True,))
+            self._helper = ThreadPoolExecutor(
+                1, "troupe-targets", torch.set_flush_denormal, (True,)
+            )
 
     def orders(self, actors: Sequence[int]) -> Iterator[tuple[int, Order]]:
         if not self._limiter.may_insert(slack=self._packet_steps * len(actors)):

@@ -18,10 +18,13 @@ from learner.protocol import Plan, Setup
 from learner.publishing import Publisher
 from learner.settings import GradientSettings
 
+_MOST_AVERAGED_SHARE = 0.05  # Of a run so far: a young policy changes too fast for more.
+
 
 class UnrollSettings(GradientSettings):
     batch_steps: Count = 2048
     max_lag: Whole | None = 0
+    average_steps: Count | None = None
     curiosity: CuriositySettings | None = None
     auxiliary: AuxiliarySettings | None = None
     transfer: TransferSettings | None = None
@@ -62,7 +65,9 @@ class UnrollLearner(GradientLearner[SettingsT]):
         batch, figures = to_batch(parts, self.policy.flat.device), dict[str, Any]()
         for addon in self.addons.values():
             figures |= addon.see(batch)
-        return figures | self.learn_from(batch)
+        figures |= self.learn_from(batch)
+        self._update_average(batch["valid"].numel())
+        return figures
 
     def learn_from(self, batch: Batch) -> dict[str, Any]:
         return self.descend(batch)
@@ -85,10 +90,26 @@ class UnrollLearner(GradientLearner[SettingsT]):
             figures |= addon.before_step(self.lr)
         return figures | super().step()
 
+    def _update_average(self, steps: int) -> None:
+        policy = self.policy
+        span = min(self.settings.average_steps or 0, _MOST_AVERAGED_SHARE * self.trained_steps)
+        if span <= steps:
+            policy.average = None
+        elif policy.average is None:
+            policy.average = policy.flat.clone()
+        else:
+            policy.average.lerp_(policy.flat, steps / span)
+
     def state_dict(self) -> State:
-        return super().state_dict() | {name: addon.save() for name, addon in self.addons.items()}
+        state = super().state_dict() | {name: addon.save() for name, addon in self.addons.items()}
+        return state if self.policy.average is None else state | {"newest": self.policy.flat}
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
+        if (
+            "newest" in state
+        ):  # Then the policy was saved, and has just been loaded, as its average.
+            self.policy.average = self.policy.flat.clone()
+            self.policy.flat.copy_(state["newest"])
         for name in self.addons.keys() & state.keys():  # One may be switched on at a resume.
             self.addons[name].restore(state[name])

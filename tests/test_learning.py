@@ -16,6 +16,7 @@ from tiny_envs import Cue
 
 import troupe
 from cluster.pool import serve
+from cluster.run_folder import RunFolder
 
 ALGORITHMS = GRADIENT_ALGORITHMS + REPLAY_ALGORITHMS + TEXTBOOK_ALGORITHMS
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -91,10 +92,10 @@ def test_a3c_applies_each_gradient_and_drops_those_past_its_bound():
 
 def test_a3c_and_impala_have_one_gradient_without_lag():
     """A3C keeps its graphs from acting; IMPALA's learner computes everything again."""
-    gradients = []
+    gradients, exact = [], {"network.precision": "float32"}
     for algorithm in ("a3c", "impala"):
         settings = tiny(algorithm, "Cue", space="image", length=3)
-        actor, learner = halves(settings | {"algorithm.entropy_weight": 0.1})
+        actor, learner = halves(settings | {"algorithm.entropy_weight": 0.1} | exact)
         learner.optimizer.step = lambda *rates, held=learner: (
             gradients.append(held.optimizer.gradient) or 0
         )
@@ -103,6 +104,20 @@ def test_a3c_and_impala_have_one_gradient_without_lag():
         learner.update()
     assert gradients[0].norm() > 0
     torch.testing.assert_close(*gradients)
+
+
+def test_the_saved_policy_is_an_average_and_training_goes_on_from_the_newest_weights():
+    settings = tiny("pqn", "Steady", 4000)
+    plain = RunFolder(train("plain", settings).path).load_checkpoint().policy()
+    folder = RunFolder(train("averaged", settings, {"algorithm.average_steps": 150}).path)
+    saved = folder.load_checkpoint()
+    assert torch.equal(saved.learner["newest"], plain.flat)
+    assert 0 < (saved.policy().flat - plain.flat).norm() < 0.1 * plain.flat.norm()
+    _, learner = halves(settings | {"algorithm.average_steps": 150})
+    learner.policy.load_state_dict(saved.weights)
+    learner.load_state_dict(saved.learner)
+    assert torch.equal(learner.policy.flat, plain.flat)
+    assert torch.equal(learner.policy.average, saved.policy().flat)
 
 
 @each_algorithm

@@ -8,8 +8,9 @@ from helpers import GRADIENT_ALGORITHMS, halves, make_policy, tiny, train
 import troupe
 from actors.memory import LSTM, Memory
 from cluster.pool import serve
-from learner.batches import forward_over, minibatches, to_batch
+from learner.batches import forward_over, memory_of, minibatches, to_batch
 
+CPU = torch.device("cpu")
 WITH_LSTM = {"network.lstm": True}
 
 
@@ -31,7 +32,7 @@ def test_an_episode_looks_the_same_alone_and_after_another_to_actor_and_learner(
     settings = tiny("ppo", "Clock", length=4, ending=ending) | WITH_LSTM | {"algorithm.unroll": 7}
     actor, learner = halves(settings)
     ((_, order),) = list(learner.orders([0]))[:1]
-    batches = [to_batch([serve(actor, order.params, 0).payload.arrays], "cpu") for _ in range(2)]
+    batches = [to_batch([serve(actor, order.params, 0).payload.arrays], CPU) for _ in range(2)]
     for batch in batches:
         torch.testing.assert_close(forward_over(batch, learner.policy)[1], batch["values"])
     # Each episode has five rows, its final observation included. The second spans both unrolls.
@@ -54,10 +55,11 @@ def test_minibatches_keep_unrolls_whole():
     batch["valid"] = torch.from_numpy(rng.random((5, 7)) < 0.8)
     steps = {"observations": batch["observations"][:-1], "valid": batch["valid"]}
     steps["outputs"] = forward_over(batch, policy)[0]
-    parts = list(minibatches(steps, batch["memory"], 10, 1, rng))
-    for part, memory in parts:
-        torch.testing.assert_close(policy(part["observations"], memory)[0], part["outputs"])
-    assert (len(parts), sum(len(part["valid"]) for part, _ in parts)) == (3, 35)
+    parts = list(minibatches(steps | {"memory": batch["memory"]}, 10, 1, rng))
+    for part in parts:
+        outputs, _ = policy(part["observations"], memory_of(part))
+        torch.testing.assert_close(outputs, part["outputs"])
+    assert (len(parts), sum(len(part["valid"]) for part in parts)) == (3, 35)
 
 
 @pytest.mark.parametrize(

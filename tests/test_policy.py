@@ -108,7 +108,7 @@ def test_adam_with_clipping_matches_torch():
             outputs, values = policy(frames)
             ((outputs - 1).square().sum() + (values - 3).square().sum()).backward()
         norm = torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
-        assert optimizer.step(1e-3) == pytest.approx(norm.item(), rel=1e-3)
+        assert optimizer.step(1e-3).item() == pytest.approx(norm.item(), rel=1e-3)
         oracle.step()
         oracle.zero_grad()
     torch.testing.assert_close(ours.flat, theirs.flat, atol=1e-4, rtol=0)

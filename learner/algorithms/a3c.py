@@ -33,9 +33,7 @@ class NStepSettings(ActorCriticSettings):
     unroll: UnrollLength = 64
 
     def plan(self, spec: PolicySpec) -> Plan:
-        # Backward passes run at the acting batch size, which convolutions want large.
-        copies = 32 if spec.network == "mlp" else 64
-        return Plan(copies, shared_out=False, learner="light")
+        return Plan(copies=32, shared_out=False, learner="light")
 
 
 class A3CSettings(NStepSettings):

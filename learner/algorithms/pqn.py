@@ -25,6 +25,7 @@ class PQNSettings(AnnealedEpsilon, UnrollSettings):
         "lr": 4e-4,
         "muon_lr": 2e-3,
         "detour_rate": 0.04,
+        "average_steps": 20_000,
         "scale_rewards": False,
     }
 

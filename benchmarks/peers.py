@@ -1,0 +1,120 @@
+"""troupe beside Sample Factory, Stable-Baselines3 and RLlib, on the same work and the same cores.
+
+All have the same env, network, batch and passes over the data. A system's figure is that of its
+best setting, in steps a second that were both collected and trained on.
+"""
+
+import argparse
+from contextlib import closing
+
+import peer_runs
+from limits import costs_of, limit, setup_of
+from live import steady_rate
+
+from actors.process import cpu_count
+
+CORES = cpu_count()
+ATARI_BATCH, CARTPOLE_BATCH = 640, 8192
+
+
+def shape(copies: int, batch: int) -> dict[str, int]:
+    return {"copies": copies, "unroll": batch // copies}
+
+
+def shared_out(actors: int, copies: int, batch: int) -> list[str]:
+    """One batch from so many env copies in all."""
+    words = [f"actors.count={actors}", f"actors.envs={copies // actors}"]
+    return [*words, f"algorithm.unroll={batch // copies}", f"algorithm.batch_steps={batch}"]
+
+
+def atari(game: str) -> tuple[dict, dict]:
+    peers = {
+        "sample_factory": [
+            {"workers": CORES} | shape(32, ATARI_BATCH),
+            {"workers": 1, "serial": True} | shape(128, ATARI_BATCH),
+        ],
+        "sb3": [{"threads": CORES} | shape(copies, ATARI_BATCH) for copies in (32, 128)],
+        "rllib": [{"runners": count} | shape(32, ATARI_BATCH) for count in (1, CORES)],
+    }
+    env, split = f"env.id=ALE/{game.title()}-v5", shared_out(CORES, 32 * CORES, ATARI_BATCH)
+    ppo = ["pong-ppo", env, "algorithm.epochs=1", f"algorithm.minibatch_steps={ATARI_BATCH}"]
+    ours = {
+        "a3c": ["pong-a3c", env, "actors.envs=32", f"algorithm.unroll={ATARI_BATCH // 32}"],
+        "impala": ["pong-impala", env, *split],
+        "ppo": [*ppo, *split],
+        "ppo, max_lag 1": [*ppo, *split, "algorithm.max_lag=1"],
+    }
+    # None of the peers has Muon, whose step is extra work.
+    ours = {name: [*words, "algorithm.muon_lr=0"] for name, words in ours.items()}
+    return {peer: [each | {"game": game} for each in tried] for peer, tried in peers.items()}, ours
+
+
+def cartpole() -> tuple[dict, dict]:
+    work = shape(64, CARTPOLE_BATCH) | {"game": None}
+    peers = {
+        "sample_factory": [work | {"workers": 1, "serial": serial} for serial in (False, True)],
+        "sb3": [work | {"threads": threads} for threads in (1, CORES)],
+        "rllib": [work | {"runners": runners} for runners in (1, CORES)],
+    }
+    return peers, {"impala": ["cartpole-impala", *shared_out(1, 64, CARTPOLE_BATCH)]}
+
+
+def dqn() -> tuple[dict, dict]:
+    work = {"game": "pong", "dqn": True, "copies": 16, "unroll": 4}
+    peers = {"sb3": [work | {"threads": threads} for threads in (1, CORES)]}
+    return peers, {"dqn": ["pong-dqn", "replay.min_size=500"]}
+
+
+WORKS = {
+    "pong": lambda: atari("pong"),
+    "breakout": lambda: atari("breakout"),
+    "cartpole": cartpole,
+    "dqn": dqn,
+}
+
+
+def compare(work: str, seconds: float) -> None:
+    peers, ours = WORKS[work]()
+    rates = {}
+    for peer, tried in peers.items():
+        for settings in tried:
+            rate = peer_runs.rate(peer, settings, seconds)
+            rates[peer] = max(rate, rates.get(peer, 0))
+            print(f"{work}: {peer} {rate:,.0f} with {settings}", flush=True)
+    fastest, setup = max(rates, key=rates.get), setup_of(*next(iter(ours.values())))
+    dense, lowered = costs_of(setup, "float32"), costs_of(setup)
+    print(f"{work}: in float32, {dense}; as troupe computes here, {lowered}")
+    for name, words in ours.items():
+        rate, setup = steady_rate(*words, seconds=seconds), setup_of(*words)
+        shares = (rate / limit(setup, costs, CORES) for costs in (dense, lowered))
+        print(
+            f"{work}: troupe {name} {rate:,.0f}, {rate / rates[fastest]:.2f}x {fastest};",
+            "{:.0%} of the float32 limit, {:.0%} of its own".format(*shares),
+            flush=True,
+        )
+
+
+def learn_pong(peer: str, seconds: float) -> None:
+    settings = {"game": "pong", "own_recipe": True, "threads": CORES, "copies": 8, "unroll": 128}
+    minutes = 0
+    with closing(peer_runs.progress(peer, settings)) as reports:
+        for report in reports:
+            if report.seconds >= min(seconds, 60 * minutes):
+                print(f"{peer}: {report}", flush=True)
+                minutes += 1
+            if report.seconds >= seconds:
+                return
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--works", nargs="+", choices=WORKS, default=WORKS)
+parser.add_argument("--seconds", type=float, default=10, help="measured for each setting")
+parser.add_argument(
+    "--learn-pong", choices=["sample_factory", "sb3"], help="instead, run its own Atari recipe"
+)
+arguments = parser.parse_args()
+if arguments.learn_pong:
+    learn_pong(arguments.learn_pong, arguments.seconds)
+else:
+    for work in arguments.works:
+        compare(work, arguments.seconds)
