@@ -127,17 +127,17 @@ class ObservationNormalizer(RunningMoments):
         if self.is_frozen:
             return
         _, mean, variance = self._absorb(new)
-        centre = torch.from_numpy(mean)
         if self._is_image:
-            # Rounded, so that every precision subtracts the same.
-            centre, deviation = centre.bfloat16(), np.sqrt(max(variance.mean(), 1.0))
+            deviation = np.sqrt(max(variance.mean(), 1.0))
         else:
             variance = variance.copy()
             for image in self._images:
                 variance[image.where] = max(variance[image.where].mean(), float(image.is_bytes))
             # A feature that has not varied yet keeps its units, and does not blow up when it does.
             deviation = np.where(variance > 1e-14 * (1 + mean**2), np.sqrt(variance), 1.0)
-        scaling = {"centre": centre, "scale": torch.as_tensor(1 / deviation)}
+        scaling = {"centre": torch.from_numpy(mean), "scale": torch.as_tensor(1 / deviation)}
+        if self._is_image:  # Rounded, so that they are the same in every precision.
+            scaling = {name: tensor.bfloat16() for name, tensor in scaling.items()}
         for name, tensor in upload(scaling, self.centre.device).items():
             self.get_buffer(name).copy_(tensor)
 

@@ -64,6 +64,16 @@ class Select(nn.Module):
         return x[:, self._where].unflatten(1, self._shape)
 
 
+class Unlowered(nn.Sequential):
+    """Computes in float32 even within a torso that does not."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not any(map(torch.is_autocast_enabled, ("cpu", "cuda"))):
+            return super().forward(x)
+        with torch.autocast(x.device.type, enabled=False):
+            return super().forward(x)
+
+
 class SideBySide(nn.ModuleList):
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([branch(x) for branch in self], dim=1)
@@ -106,7 +116,7 @@ def _side_by_side(codec: ObservationCodec, branches: list[list[nn.Module]]) -> S
     )
     if plain := codec.images[0].where.start:
         dense = nn.Linear(plain, _PLAIN_WIDTH)
-        modules.append(nn.Sequential(Select(slice(plain), (plain,)), dense, nn.ReLU()))
+        modules.append(Unlowered(Select(slice(plain), (plain,)), dense, nn.ReLU()))
     return modules
 
 

@@ -21,7 +21,15 @@ def join(parts: Sequence[NDArray], axis: int, device: torch.device) -> Tensor:
 
 @cache
 def _upload_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)
+    # Streams are handed out from pools. This priority's is not the one that graphs record on.
+    return torch.cuda.Stream(device, priority=-1)
+
+
+def _pinned(tensor: Tensor) -> Tensor:
+    """Torch recycles this memory, and knows when a copy from it has ended."""
+    if tensor.is_pinned():
+        return tensor
+    return torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor)
 
 
 def upload(tensors: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
@@ -30,8 +38,7 @@ def upload(tensors: Mapping[str, Tensor], device: torch.device) -> dict[str, Ten
         return {name: tensor.to(device) for name, tensor in tensors.items()}
     copying, computing = _upload_stream(device), torch.cuda.current_stream(device)
     with torch.cuda.stream(copying):
-        # Torch recycles pinned memory, and knows when a copy from it has ended.
-        sent = {name: t.pin_memory().to(device, non_blocking=True) for name, t in tensors.items()}
+        sent = {name: _pinned(t).to(device, non_blocking=True) for name, t in tensors.items()}
     computing.wait_stream(copying)
     for tensor in sent.values():
         tensor.record_stream(computing)

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import torch
+
 from actors.errors import InputError, RunError
 from actors.process import compute_threads
 from cluster.controls import Controls
@@ -92,6 +94,8 @@ def run_training(
         access = replay.access if replay else None
         pool, fleet = _open_pool(resolved, access, run["resumes"], tally, should_stop, host, stack)
         stack.enter_context(compute_threads(int(experiment.learner.threads)))
+        if experiment.learner.device != "cpu":
+            stack.enter_context(torch.cuda.device(experiment.learner.device))
         algorithm = find_algorithm(experiment.algorithm.name)
         learner = stack.enter_context(
             closing(algorithm.learner(pool.setup, experiment.learner.device))

@@ -1,8 +1,8 @@
 """Recording an update as a CUDA graph, so that its hundreds of kernels cost one launch."""
 
 from collections import Counter
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 import torch
 
@@ -30,17 +30,18 @@ class Captured:
         self._update, self._device = update, device
         self._streams = torch.get_device_module(device)
         self._stream = self._streams.Stream(device)
-        self._calls: Counter[Any] = Counter()
-        self._recordings: dict[Any, _Recording] = {}
+        self._calls: Counter[Hashable] = Counter()
+        self._recordings: dict[Hashable, _Recording] = {}
 
-    def __call__(self, batch: Batch) -> Batch:
-        shapes = tuple((name, tensor.shape) for name, tensor in batch.items())
-        if shapes not in self._recordings:
-            self._calls[shapes] += 1
-            if self._calls[shapes] <= _WARM_UP_CALLS or len(self._recordings) == _MOST_GRAPHS:
+    def __call__(self, batch: Batch, branch: Hashable = None) -> Batch:
+        """`branch` stands for whatever else decides which kernels run."""
+        kind = branch, *((name, tensor.shape) for name, tensor in batch.items())
+        if kind not in self._recordings:
+            self._calls[kind] += 1
+            if self._calls[kind] <= _WARM_UP_CALLS or len(self._recordings) == _MOST_GRAPHS:
                 return self._run(batch)
-            self._recordings[shapes] = self._record(batch)
-        graph, inputs, outputs = self._recordings[shapes]
+            self._recordings[kind] = self._record(batch)
+        graph, inputs, outputs = self._recordings[kind]
         for name, tensor in batch.items():
             inputs[name].copy_(tensor)
         graph.replay()
@@ -62,7 +63,8 @@ class Captured:
             with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
                 return _Recording(graph, inputs, self._update(inputs))
         except RuntimeError as error:
+            cause = error.__context__ or error  # Ending a spoilt recording fails too.
             raise RunError(
-                f"The update could not be recorded as a CUDA graph ({error}). "
+                f"The update could not be recorded as a CUDA graph ({cause}). "
                 "Resume with learner.cuda_graphs=false."
             ) from error

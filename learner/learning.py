@@ -117,7 +117,7 @@ class GradientLearner(PolicyLearner[OptimizerT]):
         if self.captured is None:
             return self.backward(batch) | self.step()
         self.optimizer.set_rates(*self._rates())
-        return self.captured(batch)
+        return self.captured(batch, self.optimizer.has_muon)
 
     def capture(self) -> None:
         """From now on, `descend` runs as a CUDA graph."""
@@ -127,6 +127,9 @@ class GradientLearner(PolicyLearner[OptimizerT]):
             return figures | {"grad_norm": self.optimizer.apply()}
 
         self.captured = Captured(update, self.policy.flat.device)
+
+    def close(self) -> None:
+        self.captured = None  # Or its graphs might be collected while a later run records its own.
 
     def _rates(self) -> tuple[float, float]:
         settings, done = self.settings, self.trained_steps

@@ -13,6 +13,7 @@ from actors.errors import RunError
 from actors.flat_module import FlatModule
 
 _RMSPROP_DECAY = 0.95
+_MUON_ROWS = 128
 
 
 def unsound_gradient(where: str = "") -> RunError:
@@ -26,6 +27,9 @@ def orthogonalize(matrix: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Bring all singular values near 1, by the Newton-Schulz iteration of Jordan et al. (2024)."""
     if len(matrix) > matrix.shape[1]:
         return orthogonalize(matrix.T, dtype).T
+    if len(matrix) > _MUON_ROWS:  # Block by block, since the cost per row grows with the rows.
+        blocks = matrix.tensor_split(math.ceil(len(matrix) / _MUON_ROWS))
+        return torch.cat([orthogonalize(block, dtype) for block in blocks])
     x = (matrix / (matrix.norm() + 1e-12)).to(dtype)
     # Each round multiplies x by a polynomial in its small Gram matrix. Collecting those factors
     # touches the wide x twice instead of ten times, but below float32 it lets errors explode.
@@ -62,7 +66,7 @@ class Optimizer:
         self._momentum, self._squares = torch.zeros_like(policy.flat), torch.zeros_like(policy.flat)
         scalars = (policy.flat.new_zeros(()) for _ in range(4))
         self._steps, self._lr, self._muon_lr, self._taint = scalars
-        self._has_muon, self._muon_dtype = False, muon_dtype
+        self.has_muon, self._muon_dtype = False, muon_dtype
         names = (name for name, _ in policy.named_parameters())
         self._named = list(zip(names, policy.views_of(self.gradient), strict=True))[::-1]
         sizes = [weight.numel() for weight in policy.parameters()]
@@ -81,7 +85,7 @@ class Optimizer:
         """They lie in tensors, so that a CUDA graph of `apply` sees them change."""
         self._lr.fill_(lr)
         self._muon_lr.fill_(muon_lr)
-        self._has_muon = muon_lr > 0
+        self.has_muon = muon_lr > 0
 
     @torch.no_grad()
     def apply(self) -> Tensor:
@@ -91,7 +95,7 @@ class Optimizer:
             self._rmsprop(self.rmsprop_epsilon)
         else:
             self._adam()
-        for weight, gradient, momentum in self._hidden if self._has_muon else ():
+        for weight, gradient, momentum in self._hidden if self.has_muon else ():
             direction = orthogonalize(gradient.lerp(momentum, self._beta1), self._muon_dtype)
             # Scaled so that a rate means about what it does for Adam.
             weight.addcmul_(direction, self._muon_lr, value=-0.2 * math.sqrt(max(weight.shape)))

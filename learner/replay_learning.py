@@ -187,8 +187,9 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
             self._feed.reprioritize(ids, Download({"priorities": priorities}))
         self._limiter.sampled += settings.batch_size
         self.version, self.trained_steps = self.version + 1, self.inserted
+        figures = self.figure_reader.read(figures)
         self._busy_s += time.perf_counter() - started
-        return self.figure_reader.read(
+        return (
             figures
             | {"lr": self.lr, "policy_lag": self._lag}
             | {"replay_wait_share": self._feed.waited_s / self._busy_s}
@@ -241,6 +242,7 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
         self.inserted = state["inserted"]
 
     def close(self) -> None:
+        super().close()
         self._feed.close()
         if self._helper:
             self._helper.shutdown()

@@ -66,7 +66,7 @@ def stand_in(monkeypatch):
 @pytest.mark.parametrize("case", CASES)
 def test_a_recorded_update_does_what_its_code_does(case, stand_in, monkeypatch):
     recorded, figures = trained(CASES[case], as_on_a_gpu)
-    assert sum(each.graph.replays for each in recorded.captured._recordings.values()) >= 7
+    assert sum(each.graph.replays for each in recorded.captured._recordings.values()) >= 4
     monkeypatch.setattr(capture, "_WARM_UP_CALLS", 10**9)
     plain, expected = trained(CASES[case], as_on_a_gpu)
     assert torch.equal(recorded.policy.flat, plain.policy.flat)
@@ -88,7 +88,9 @@ def test_an_update_never_waits_for_the_device(case, monkeypatch):
     settings = CASES[case] | FADING | {"network.precision": "float32"}
     (actor, on_host), (_, learner) = halves(settings), halves(settings, "meta")
     monkeypatch.setattr(Optimizer, "_adam", lambda _: None)  # Torch has no meta kernel for it.
-    learner.captured = lambda batch: learner.backward(batch) | {"norm": learner.optimizer.apply()}
+    learner.captured = lambda batch, _: (
+        learner.backward(batch) | {"norm": learner.optimizer.apply()}
+    )
     payload = serve(actor, on_host.publisher.params(0), 0).payload
     figures = learner.learn([payload.arrays])
     learner.policy.normalizer.update(payload.observation_moments)

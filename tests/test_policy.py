@@ -123,6 +123,12 @@ def test_muon_keeps_singular_vectors_and_evens_out_singular_values(shape):
     assert 0.65 < core.diag().min() < core.diag().max() < 1.25
 
 
+def test_muon_evens_out_each_block_of_a_large_matrix():
+    result = orthogonalize(torch.randn(400, 200, generator=torch.Generator().manual_seed(0)))
+    values = torch.cat([torch.linalg.svdvals(block) for block in result.chunk(2, dim=1)])
+    assert 0.65 < values.min() < values.max() < 1.25
+
+
 def test_muon_adds_a_step_to_hidden_layers_only():
     plain, boosted = make_policy(), make_policy()
     for policy, muon_lr in ((plain, 0.0), (boosted, 0.01)):

@@ -10,7 +10,7 @@ import troupe
 from actors.frames import with_channels_last
 from actors.networks import Tanh
 from actors.policy import Policy
-from actors.precision import torso_dtype
+from actors.precision import reusing_lowered_weights, torso_dtype
 from cluster.pool import serve
 from learner.optimizer import orthogonalize
 from learner.protocol import Params
@@ -57,6 +57,25 @@ def test_an_actor_never_plays_with_stale_lowered_weights(algorithm):
     torch.testing.assert_close(
         outputs[0], learner.policy(torch.from_numpy(unroll.observations[0]))[0]
     )
+
+
+def test_a_pass_without_gradients_takes_none_from_the_next():
+    """As when targets are computed on another thread, with which autocast shares its casts."""
+    _, learner = halves(tiny("ppo", "Cue", space="image") | LOWERED)
+    policy, frames = learner.policy, torch.full((2, 3, 20, 24), 9, dtype=torch.uint8)
+    with reusing_lowered_weights():
+        torch.no_grad()(policy)(frames)
+        policy(frames)[1].sum().backward()
+    assert all(weight.grad.any() for weight in policy.torso.parameters())
+
+
+def test_floats_beside_an_image_keep_their_precision():
+    _, learner = halves(tiny("ppo", "Cue", space="nested") | LOWERED)
+    policy, dtypes = learner.policy, []
+    for branch in policy.torso[0]:
+        branch.register_forward_hook(lambda *passed: dtypes.append(passed[-1].dtype))
+    policy.from_inputs(torch.ones(1, *policy.observations.shape), None, None)
+    assert dtypes == [torch.bfloat16, torch.bfloat16, torch.float32]
 
 
 def test_a_run_learns_in_bfloat16_and_goes_on_in_float32():

@@ -4,5 +4,9 @@ env:
   atari: {sticky_actions: 0}
 algorithm:
   name: a3c
-  lr_decay_steps: 5e6
+  lr: 4e-4
+  lr_decay_steps: 3e6
+  momentum: 0.8
+  muon_lr: 1.5e-3
+  muon_decay_steps: 3e6
 stop: {return: 18, steps: 1e7}
