@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 
 from actors.networks import Residual, SideBySide
 from actors.own_network import OwnTorso
@@ -76,10 +77,13 @@ def quick_network(policy: Policy, rows: int) -> Layer | None:
 
 
 def _convolve_each(layer: nn.Conv2d, kernels: Tensor, biases: Tensor, images: Tensor) -> Tensor:
-    # Side by side, the members are the groups of one convolution.
-    grouped = images.flatten(0, 1)[None], kernels.flatten(0, 1), biases.flatten()
-    outputs = torch.conv2d(*grouped, layer.stride, layer.padding, groups=len(images))
-    return outputs[0].unflatten(0, (len(images), -1))
+    """As a batched product with patches: in memory, both have their channels last."""
+    side, stride, padding = layer.kernel_size[0], layer.stride[0], int(layer.padding[0])
+    pixels = functional.pad(images, [padding] * 4) if padding else images
+    patches = pixels.unfold(2, side, stride).unfold(3, side, stride).movedim(1, -1)
+    rows, columns = patches.flatten(3).flatten(1, 2), kernels.movedim(2, -1).flatten(2).mT
+    outputs = torch.baddbmm(biases[:, None], rows, columns)
+    return outputs.unflatten(1, patches.shape[1:3]).movedim(-1, 1)
 
 
 def _standardize_rows(x: NDArray, epsilon: float) -> NDArray:

@@ -28,13 +28,13 @@ def normalize_virtually(policy: Policy, reference: NDArray) -> None:
     def fold(layer: nn.Module, inputs: object, outputs: Tensor) -> Tensor:
         assert isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None
         axis = -1 if isinstance(layer, nn.Linear) else 1
-        by_channel = outputs.movedim(axis, -1)
-        variance, mean = torch.var_mean(by_channel.flatten(0, -2), dim=0, correction=0)
-        gain = (variance + 1e-3).rsqrt()
-        normalized = (by_channel - mean) * gain + layer.bias
+        by_channel = outputs.movedim(axis, 1)
+        normalized, mean, gain = torch.native_batch_norm(
+            by_channel, None, layer.bias, None, None, training=True, momentum=0.0, eps=1e-3
+        )
         layer.weight.movedim(0, -1).mul_(gain)
         layer.bias.sub_((mean - layer.bias) * gain)
-        return normalized.movedim(-1, axis)
+        return normalized.movedim(1, axis)
 
     layers = [m for m in policy.torso.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
     hooks = [layer.register_forward_hook(fold) for layer in layers if layer.bias is not None]

@@ -63,7 +63,7 @@ def costs_of(setup: Setup, precision: str = "auto", seconds: float = 1.0) -> Cos
     batch = make_batch(setup.source, policy, np.arange(_COPIES), 1, lambda: None)
     with compute_threads(1), closing(batch) as env:
         seen = torch.from_numpy(env.first().repeat(_ROWS, axis=0))
-        inputs = policy.inputs(seen).to(policy.torso_dtype)
+        inputs = policy.normalizer(policy.observations.split(seen)[0], policy.torso_dtype)
         policy.normalizer.forward = lambda ready, *_: ready
         return Costs(
             seconds_per_call(step, seconds) / _COPIES,

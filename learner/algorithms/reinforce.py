@@ -11,6 +11,7 @@ from torch import Tensor
 
 from actors.moments import Moments
 from actors.policy import Arrays, PolicySpec
+from actors.precision import reusing_lowered_weights
 from actors.settings import Positive
 from actors.whole_episodes import EpisodePlayer
 from learner.acting import Payload, PolicyActor
@@ -63,7 +64,10 @@ class ReinforceActor(PolicyActor[ReinforceSettings]):
     def collect(self, task: float) -> Packet:
         policy, settings, unit = self.policy, self.settings, float(self.policy.reward_scale.unit)
         has_critic = settings.baseline == "value"
-        steps, episodes = self._player.play(settings.gamma, self._values if has_critic else None)
+        with reusing_lowered_weights():
+            steps, episodes = self._player.play(
+                settings.gamma, self._values if has_critic else None
+            )
         arrays = steps.observations, steps.actions, steps.returns / unit
         size, terms = (
             max(1, _BYTES_PER_PASS // steps.observations[0].nbytes),
