@@ -14,7 +14,7 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 def torso_dtype(precision: Precision, network: str, device: torch.device) -> torch.dtype:
-    """`auto` lowers only our convolutions: pixels have 8 bits, but other inputs may need more."""
+    """`auto` lowers only our convolutional networks: 8 bits suit pixels, but not every input."""
     if precision == "auto":
         is_lowered = min_side(network) is not None and has_fast_bfloat16(device)
     else:

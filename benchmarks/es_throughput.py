@@ -64,7 +64,7 @@ arguments = parser.parse_args()
 
 rivals = {
     "gymnasium": ("the envs alone", Path(sys.executable), BARE),
-    "envpool": ("EvoTorch", peer_python("evotorch", "evotorch==0.6.1"), EVOTORCH),
+    "envpool": ("EvoTorch", peer_python("evotorch"), EVOTORCH),
 }
 for env in arguments.envs:
     for backend in arguments.backends:

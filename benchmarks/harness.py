@@ -16,6 +16,13 @@ from typing import Any
 import psutil
 
 TROUPE = str(Path(sys.executable).with_name("troupe"))
+PEERS = {
+    "evotorch": "evotorch==0.6.1",
+    # RLlib itself comes with Ray.
+    "rllib": "dm-tree lz4 opencv-python-headless ormsgpack pandas pyarrow scipy",
+    "sample_factory": "sample-factory==2.1.1 envpool==0.8.4 shimmy==0.2.1",
+    "sb3": "stable-baselines3==2.9.*",
+}
 
 
 @dataclass
@@ -79,7 +86,7 @@ def train(*words: str, memory_every_s: float | None = None) -> Iterator[Result]:
         yield result
 
 
-def peer_python(name: str, *requirements: str) -> Path:
+def peer_python(name: str) -> Path:
     """A Python that has a peer, in an environment of its own that borrows our packages."""
     folder = Path(tempfile.gettempdir(), f"troupe-peer-{name}")
     python = folder / "bin" / "python"
@@ -87,7 +94,9 @@ def peer_python(name: str, *requirements: str) -> Path:
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         (packages,) = folder.glob("lib/*/site-packages")
         (packages / "troupe.pth").write_text(site.getsitepackages()[0])
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
+        subprocess.run(
+            [python, "-m", "pip", "install", "--quiet", *PEERS[name].split()], check=True
+        )
         (folder / "installed").touch()
     return python
 

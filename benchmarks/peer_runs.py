@@ -15,20 +15,6 @@ from typing import Any, NamedTuple
 from harness import peer_python
 
 HERE = Path(__file__).parent.resolve()
-REQUIREMENTS = {
-    "sample_factory": ["sample-factory==2.1.1", "envpool==0.8.4", "shimmy==0.2.1"],
-    "sb3": ["stable-baselines3==2.9.*"],
-    # RLlib itself comes with Ray.
-    "rllib": [
-        "dm-tree",
-        "lz4",
-        "opencv-python-headless",
-        "ormsgpack",
-        "pandas",
-        "pyarrow",
-        "scipy",
-    ],
-}
 _WARM_UP_S, _LEAST_REPORTS = 3.0, 3
 
 
@@ -40,7 +26,7 @@ class Progress(NamedTuple):
 
 def progress(peer: str, settings: dict[str, Any]) -> Iterator[Progress]:
     """Each rise of its steps. Closing this ends the program, and all that it has started."""
-    python = peer_python(peer, *REQUIREMENTS[peer])
+    python = peer_python(peer)
     words = [python, HERE / "peer_programs" / f"run_{peer}.py", json.dumps(settings)]
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as log:
         started, steps = time.monotonic(), 0

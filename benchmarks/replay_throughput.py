@@ -142,7 +142,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("capacities", type=float, nargs="*", default=[1e6, 1e7])
 arguments = parser.parse_args()
 
-rllib = peer_python("rllib", "dm-tree", "lz4", "ormsgpack", "pandas", "pyarrow", "scipy", "fsspec")
+rllib = peer_python("rllib")
 with compute_threads(1), tempfile.TemporaryDirectory() as scratch:
     breakout, observations = record("Breakout", 30)
     report_bytes("Breakout", breakout)

@@ -3,8 +3,8 @@
 from harness import train
 
 RUNS = {
-    "a3c": ["pong-a3c"],
-    "impala": ["pong-impala"],
+    "a3c": ["pong-a3c", "algorithm.muon_lr=0"],
+    "impala": ["pong-impala", "algorithm.muon_lr=0"],
     "apex": ["algorithm.name=apex", "env.id=ALE/Pong-v5", "replay.min_size=1000"],
     "es": ["algorithm.name=es", "env.id=Swimmer-v5", "algorithm.population=32"],
 }
