@@ -8,6 +8,7 @@ from actors.errors import InputError
 from actors.networks import NETWORKS, min_side
 from actors.observations import ObservationCodec
 from actors.policy import Policy, PolicySpec
+from actors.process import compute_threads
 from actors.settings import EnvSettings, NetworkSettings
 from actors.spaces import Description
 from cluster.env_reading import read_env
@@ -71,9 +72,11 @@ def resolve(tree: Tree, factory: Factory | None = None) -> Resolved:
         network_kwargs=network.kwargs,
         **algorithm.policy_options(),
     )
-    Policy(spec)  # Refuses what the network cannot serve.
+    # Threads that torch started now would never take over the flushing of denormals.
+    with compute_threads(1):
+        Policy(spec)  # Refuses what the network cannot serve.
+        plan = algorithm.plan(spec)
     heavy = has_images or max(spec.hidden, default=0) >= 256
-    plan = algorithm.plan(spec)
     actors, learner = share_cores(given, plan, device, heavy)
     resolved = {"algorithm": algorithm, "network": network, "actors": actors, "learner": learner}
     given, replay = _replay(given, algorithm.replay_needs(source.settings.atari is not None))

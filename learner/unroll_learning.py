@@ -76,10 +76,8 @@ class UnrollLearner(GradientLearner[SettingsT]):
         self, batch: Batch, steps: Batch, size: int, epochs: int
     ) -> dict[str, Any]:
         """Pass over a batch in minibatches, which also have `steps`. The figures are the last's."""
-        steps = steps | {
-            name: batch[name] for name in ("actions", "valid", "memory") if name in batch
-        }
-        steps["observations"], figures = batch["observations"][:-1], {}
+        common = {name: batch[name] for name in ("actions", "valid", "memory") if name in batch}
+        steps, figures = steps | common | {"observations": batch["observations"][:-1]}, {}
         for part in minibatches(steps, size, epochs, self.rng, keep_invalid=bool(self.captured)):
             figures = self.descend(part)
         return figures
@@ -106,9 +104,7 @@ class UnrollLearner(GradientLearner[SettingsT]):
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        if (
-            "newest" in state
-        ):  # Then the policy was saved, and has just been loaded, as its average.
+        if "newest" in state:  # Then what the policy has just loaded is its average.
             self.policy.average = self.policy.flat.clone()
             self.policy.flat.copy_(state["newest"])
         for name in self.addons.keys() & state.keys():  # One may be switched on at a resume.
