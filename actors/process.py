@@ -18,6 +18,16 @@ def cpu_count() -> int:
 
 
 @contextmanager
+def torch_threads(threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def compute_threads(threads: int) -> Iterator[None]:
     """Run torch on this many threads, without denormals, which slow convolutions fivefold."""
     if platform.libc_ver()[0] == "glibc":
@@ -26,11 +36,9 @@ def compute_threads(threads: int) -> Iterator[None]:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
-    before = torch.get_num_threads()
     torch.set_flush_denormal(True)
-    torch.set_num_threads(threads)
     try:
-        yield
+        with torch_threads(threads):
+            yield
     finally:
-        torch.set_num_threads(before)
         torch.set_flush_denormal(False)

@@ -8,7 +8,7 @@ from actors.errors import InputError
 from actors.networks import NETWORKS, min_side
 from actors.observations import ObservationCodec
 from actors.policy import Policy, PolicySpec
-from actors.process import compute_threads
+from actors.process import torch_threads
 from actors.settings import EnvSettings, NetworkSettings
 from actors.spaces import Description
 from cluster.env_reading import read_env
@@ -73,7 +73,7 @@ def resolve(tree: Tree, factory: Factory | None = None) -> Resolved:
         **algorithm.policy_options(),
     )
     # Threads that torch started now would never take over the flushing of denormals.
-    with compute_threads(1):
+    with torch_threads(1):
         Policy(spec)  # Refuses what the network cannot serve.
         plan = algorithm.plan(spec)
     heavy = has_images or max(spec.hidden, default=0) >= 256

@@ -77,7 +77,8 @@ def test_each_task_trains_the_torso_in_proportion_to_its_weight(task):
     gradients = []
     for weight in (1, 3):
         settings = tiny("impala", "Cue", space="image", length=5)
-        actor, learner = halves(settings | {f"algorithm.auxiliary.{task}": weight})
+        settings |= {f"algorithm.auxiliary.{task}": weight, "network.precision": "float32"}
+        actor, learner = halves(settings)
         learner.learn_from = lambda batch, held=learner: held.addons["auxiliary"].before_step(0.0)
         update(actor, learner)
         gradients.append(learner.policy.torso[0].weight.grad)
