@@ -90,11 +90,11 @@ class LiveRun:
         return self.family("ray::RayWorker")
 
 
-def steady_rate(*words, seconds):
-    """The trained steps a second of the real command, once all its actors are at work."""
+def steady_rate(*words, seconds, key="trained_steps"):
+    """A counter's growth per second in the real command, once all its actors are at work."""
     endless = "stop={return: null, steps: 1e15}"
     with tempfile.TemporaryDirectory() as scratch, LiveRun(scratch, *words, endless) as run:
         run.wait_for(lambda: run.now("updates"), "an update")
         run.wait_for_actors(run.now("actors_wanted"))
         time.sleep(_WARM_UP_S)
-        return run.rate("trained_steps", seconds)
+        return run.rate(key, seconds)

@@ -73,6 +73,14 @@ WORKS = {
 }
 
 
+def our_rate(words: list[str], settings: object, seconds: float) -> float:
+    if settings.name != "dqn":
+        return steady_rate(*words, seconds=seconds)
+    # Its steps come in packets a second apart, so its updates give a finer measure.
+    updates = steady_rate(*words, seconds=seconds, key="updates")
+    return updates * settings.batch_size / settings.samples_per_insert
+
+
 def compare(work: str, seconds: float) -> None:
     peers, ours = WORKS[work]()
     rates = {}
@@ -85,7 +93,8 @@ def compare(work: str, seconds: float) -> None:
     dense, lowered = costs_of(setup, "float32"), costs_of(setup)
     print(f"{work}: in float32, {dense}; as troupe computes here, {lowered}")
     for name, words in ours.items():
-        rate, setup = steady_rate(*words, seconds=seconds), setup_of(*words)
+        setup = setup_of(*words)
+        rate = our_rate(words, setup.settings, seconds)
         shares = (rate / limit(setup, costs, CORES) for costs in (dense, lowered))
         print(
             f"{work}: troupe {name} {rate:,.0f}, {rate / rates[fastest]:.2f}x {fastest};",

@@ -72,7 +72,7 @@ def share_cores(
             "light": 1,
             "takes_turns": cores,
             "overlaps": max(1, cores // 2),
-            "dominates": max(1, cores * 3 // 4),
+            "dominates": cores - cores // 4,
         }[plan.learner]
         threads = 1 if not heavy else cores if serial else busy if device == "cpu" else 1
     if count == "auto":

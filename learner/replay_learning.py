@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,6 +23,7 @@ from learner.checkpoints import State
 from learner.inbox import Inbox
 from learner.learning import GradientLearner
 from learner.losses import td_loss
+from learner.paired_passes import PairedPasses
 from learner.protocol import ActorContext, Metrics, Order, Packet, Setup
 from learner.publishing import Publisher
 from learner.replay_feed import ReplayFeed
@@ -139,13 +139,8 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
             client, settings.batch_size, self.transitions, device, prefetch=not replay.is_serial
         )
         self._busy_s, self._lag = 0.0, 0
-        # Two small passes side by side gain more from a second core than each does in turn.
-        self._helper = None
-        is_alone = device == "cpu" and torch.get_num_threads() == 1
-        if is_alone and self.policy.observations.images and not replay.is_serial:
-            self._helper = ThreadPoolExecutor(
-                1, "troupe-targets", torch.set_flush_denormal, (True,)
-            )
+        is_shared = device == "cpu" and self.policy.observations.images and not replay.is_serial
+        self._passes = PairedPasses(enabled=bool(is_shared))
 
     def orders(self, actors: Sequence[int]) -> Iterator[tuple[int, Order]]:
         if not self._limiter.may_insert(slack=self._packet_steps * len(actors)):
@@ -198,9 +193,11 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
         )
 
     def backward(self, batch: Batch) -> Batch:
-        coming = self._helper.submit(self.targets, batch) if self._helper else None
-        taken = self.policy.action_outputs(batch["observations"]).gather(1, batch["actions"])[:, 0]
-        errors = (coming.result() if coming else self.targets(batch)) - taken
+        q_values, targets = self._passes.run(
+            lambda: self.policy.action_outputs(batch["observations"]), lambda: self.targets(batch)
+        )
+        taken = q_values.gather(1, batch["actions"])[:, 0]
+        errors = targets - taken
         loss = td_loss(errors, batch["weights"], self.settings.error_clip)
         loss.backward()
         return {
@@ -244,5 +241,4 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
     def close(self) -> None:
         super().close()
         self._feed.close()
-        if self._helper:
-            self._helper.shutdown()
+        self._passes.close()
