@@ -76,7 +76,8 @@ def serial(algorithms: list[str]) -> None:
 
 def on_ray(cases: list[list[str]]) -> None:
     for words in cases:
-        report(words, steady_rate(*words, seconds=4), ceiling(words, cpu_count()))
+        most = ceiling(words, cpu_count())  # First, since a run's processes take a while to go.
+        report(words, steady_rate(*words, seconds=4), most)
 
 
 def ray(algorithms: list[str]) -> None:
@@ -99,7 +100,7 @@ def commands(_: list[str]) -> None:
     for label, words, episodes in [
         ("cartpole, 0.5 million steps", ["cartpole-impala", "stop.steps=5e5"], 20),
         ("cartpole, 5 million steps", ["cartpole-impala", "stop.steps=5e6"], 200),
-        ("qbert", ["pong-impala", "env.id=ALE/Qbert-v5", "actors.envs=8", "stop.steps=1e3"], 20),
+        ("qbert", ["pong-impala", "env.id=ALE/Qbert-v5", "actors.envs=8", "stop.steps=5e3"], 20),
     ]:
         with train(*words, "stop.return=null", "cluster.address=serial") as run:
             folder, steps, took = run.folder, run.metrics[-1]["env_steps"], []

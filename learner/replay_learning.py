@@ -23,7 +23,6 @@ from learner.checkpoints import State
 from learner.inbox import Inbox
 from learner.learning import GradientLearner
 from learner.losses import td_loss
-from learner.paired_passes import PairedPasses
 from learner.protocol import ActorContext, Metrics, Order, Packet, Setup
 from learner.publishing import Publisher
 from learner.replay_feed import ReplayFeed
@@ -139,8 +138,6 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
             client, settings.batch_size, self.transitions, device, prefetch=not replay.is_serial
         )
         self._busy_s, self._lag = 0.0, 0
-        is_shared = device == "cpu" and self.policy.observations.images and not replay.is_serial
-        self._passes = PairedPasses(enabled=bool(is_shared))
 
     def orders(self, actors: Sequence[int]) -> Iterator[tuple[int, Order]]:
         if not self._limiter.may_insert(slack=self._packet_steps * len(actors)):
@@ -193,11 +190,8 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
         )
 
     def backward(self, batch: Batch) -> Batch:
-        q_values, targets = self._passes.run(
-            lambda: self.policy.action_outputs(batch["observations"]), lambda: self.targets(batch)
-        )
-        taken = q_values.gather(1, batch["actions"])[:, 0]
-        errors = targets - taken
+        taken = self.policy.action_outputs(batch["observations"]).gather(1, batch["actions"])[:, 0]
+        errors = self.targets(batch) - taken
         loss = td_loss(errors, batch["weights"], self.settings.error_clip)
         loss.backward()
         return {
@@ -241,4 +235,3 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
     def close(self) -> None:
         super().close()
         self._feed.close()
-        self._passes.close()

@@ -60,7 +60,6 @@ def test_an_actor_never_plays_with_stale_lowered_weights(algorithm):
 
 
 def test_a_pass_without_gradients_takes_none_from_the_next():
-    """As when targets are computed on another thread, with which autocast shares its casts."""
     _, learner = halves(tiny("ppo", "Cue", space="image") | LOWERED)
     policy, frames = learner.policy, torch.full((2, 3, 20, 24), 9, dtype=torch.uint8)
     with reusing_lowered_weights():
