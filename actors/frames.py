@@ -35,7 +35,7 @@ def with_channels_last(images: Tensor) -> Tensor:
     is_done = images.is_contiguous(memory_format=torch.channels_last)
     if is_done or images.shape[1] != 4 or not images.is_cpu or torch.compiler.is_exporting():
         return images.contiguous(memory_format=torch.channels_last)
-    # Shifting planes into the words of their pixels takes a third of the time.
+    # Shifting planes into the words of their pixels takes under half the time.
     planes = images.numpy()
     words = planes[:, 3].astype("<u4", order="C")
     for channel in (2, 1, 0):

@@ -75,10 +75,8 @@ class Policy(FlatModule):
         `precision` is that of the torso's arithmetic. Weights, LSTM and heads are always float32.
         """
         super().__init__()
-        self.spec, self.torso_dtype = (
-            spec,
-            torso_dtype(precision, spec.network, torch.device(device)),
-        )
+        self.spec = spec
+        self.torso_dtype = torso_dtype(precision, spec.network, torch.device(device))
         is_q, is_own = spec.head == "q", spec.network not in NETWORKS
         self.actions = ActionCodec(spec.actions, joint=is_q or spec.critic == "q")
         mask_size = self.actions.size if spec.masked else 0
