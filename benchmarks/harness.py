@@ -1,6 +1,7 @@
 """What the benchmarks share: running the real command, and reading its run folder."""
 
 import json
+import os
 import site
 import subprocess
 import sys
@@ -16,10 +17,11 @@ from typing import Any
 import psutil
 
 TROUPE = str(Path(sys.executable).with_name("troupe"))
+os.environ["PATH"] += f":{Path(sys.prefix, 'tools/bin')}"  # Redis, if .ci/install-tools fetched it
 PEERS = {
     "evotorch": "evotorch==0.6.1",
     # RLlib itself comes with Ray.
-    "rllib": "dm-tree lz4 opencv-python-headless ormsgpack pandas pyarrow scipy",
+    "rllib": "dm-tree lz4 opencv-python-headless ormsgpack pandas pyarrow",
     "sample_factory": "sample-factory==2.1.1 envpool==0.8.4 shimmy==0.2.1",
     "sb3": "stable-baselines3==2.9.*",
 }

@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import shlex
+import shutil
 import site
 import subprocess
 import sys
@@ -42,6 +43,12 @@ def sh(*words):
     return subprocess.run(list(map(str, words)), check=True, **PIPES).stdout
 
 
+def program(name):
+    path = shutil.which(name)
+    assert path, f"The tests need {name}. Run .ci/install-tools."
+    return path
+
+
 def may_make_namespaces():
     words = ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "true"]
     return not os.environ.get("LAB_ON_LOOPBACK") and not subprocess.run(words, **PIPES).returncode
@@ -75,6 +82,8 @@ class Lab(ExitStack):
         """In place of `node.sh setup`, which needs the internet: a Python with our packages."""
         (home / ".troupe/env/bin").mkdir(parents=True)
         (home / ".troupe/env/bin/python").symlink_to(sys._base_executable)
+        for name in ("prometheus", "redis-server", "rsync", "ssh"):  # A login resets PATH.
+            (home / ".troupe/env/bin" / name).symlink_to(program(name))
         packages = Path(sysconfig.get_path("purelib", "posix_user", {"userbase": home / ".local"}))
         packages.parent.mkdir(parents=True)
         packages.symlink_to(site.getsitepackages()[0])
@@ -132,19 +141,30 @@ class NamespaceLab(Lab):
         users = re.sub(
             r"^root:.*", f"root:*:0:0::{home}:/bin/bash", Path("/etc/passwd").read_text()
         )
+        if not re.search(r"^sshd:", users, re.M):  # sshd drops its rights to this user's.
+            users += "sshd:*:65533:65534::/var/empty:/usr/sbin/nologin\n"
         (home / "passwd").write_text(users)
         (home / "hosts").write_text(f"127.0.0.1 localhost\n{address} {name}\n")
+        variables = {
+            "PATH": f"/usr/bin:/bin:{home}/.troupe/env/bin",  # For the far end of rsync
+            "RAY_TMPDIR": home,
+            "AUTOSCALER_UPDATE_INTERVAL_S": 1,
+            "OPTIONS": self.options(name),
+        }
         (home / "sshd").write_text(f"""
             HostKey {self.root}/key
             AuthorizedKeysFile {self.root}/key.pub
             StrictModes no
             PidFile none
-            SetEnv RAY_TMPDIR={home} AUTOSCALER_UPDATE_INTERVAL_S=1 'OPTIONS={self.options(name)}'
+            SetEnv {" ".join(f"'{key}={value}'" for key, value in variables.items())}
         """)
         hidden = [str(self.folder), *(f"{self.root}/{other}" for other in NODES if other != name)]
         shell = self._hold(
             ["--net", "--uts", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"],
-            f"""hostname {name}; mount -t tmpfs none /run; mkdir /run/sshd
+            f"""hostname {name}; mount -t tmpfs -o mode=755 none /run
+            # sshd wants an empty folder: Debian's in /run, and conda-forge's in /var.
+            mkdir /run/sshd /run/var; mount --rbind /var /run/var
+            mount -t tmpfs -o mode=755 none /var; ln -s /run/var/* /var; mkdir -p /var/empty
             mount --bind {home}/passwd /etc/passwd; mount --bind {home}/hosts /etc/hosts
             cd /; for hidden in {shlex.join(hidden)}; do mount -t tmpfs none "$hidden"; done
             """,
@@ -161,7 +181,9 @@ class NamespaceLab(Lab):
         self.troupe("up", self.file)
 
     def add(self, name):
-        self._tell(self._nodes[name], f"/usr/sbin/sshd -f {self.root}/{name}/sshd")
+        self._tell(
+            self._nodes[name], shlex.join([program("sshd"), "-f", f"{self.root}/{name}/sshd"])
+        )
 
     def cut_off(self, name, is_cut=True):
         self._tell(self._nodes[name], f"ip link set eth0 {'down' if is_cut else 'up'}")
@@ -188,7 +210,7 @@ class LoopbackLab(Lab):
             "TROUPE_DASHBOARD_PORT": str(free_port()),
         }
         for name in NODES:
-            write_node_bundle(self.root / name / ".troupe/bundle")
+            write_node_bundle(self.root / name / ".troupe/bundle", [])
             (self.root / name / ".ray").mkdir()
             (self.root / name / ".ray/auth_token").write_text(token)
             (self.root / name / "ray_bootstrap_config.yaml").write_text("{}")
