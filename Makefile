@@ -1,8 +1,15 @@
-PYTHON ?= python3
-BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+ifeq ($(OS),Windows_NT)
+$(error troupe does not run on Windows itself. Use WSL: wsl --install)
+endif
 
-.PHONY: run install stubs test
+BIN := .venv/bin
+# Wheels only, so that no compiler is needed.
+PIP := $(BIN)/python -m pip install --only-binary :all: --constraint constraints.txt
+EXTRAS := aws,cluster,envpool,export,mujoco,s3,video,dev
+# A .venv whose Python has been removed is made again, however new its stamps are.
+INPUTS := .python-version pyproject.toml constraints.txt $(if $(realpath $(BIN)/python),,no-python)
+
+.PHONY: run install stubs test no-python
 
 run: .venv/core.stamp
 	$(BIN)/troupe train pong
@@ -21,15 +28,14 @@ test: install
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-$(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "troupe needs Python 3.11 or newer: make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
-
-.venv/core.stamp: pyproject.toml constraints.txt | $(BIN)/python
+.venv/core.stamp: $(INPUTS)
+	@.ci/make-venv
 	@echo "Installing troupe into .venv; the first time takes a few minutes."
 	$(PIP) --editable .
 	@touch $@
 
-.venv/extras.stamp: .venv/core.stamp
-	$(PIP) --editable '.[aws,box2d,cluster,envpool,export,mujoco,s3,video,dev]'
-	@touch $@
+.venv/extras.stamp: $(INPUTS)
+	@.ci/make-venv
+	@echo "Installing troupe and its extras into .venv; the first time takes a few minutes."
+	$(PIP) --editable '.[$(EXTRAS)]'
+	@touch .venv/core.stamp $@

@@ -25,7 +25,7 @@ spec:
         spec:
           containers:
             - name: head
-              image: &image CHANGE_ME_REGISTRY/troupe:0.3.0
+              image: &image CHANGE_ME_REGISTRY/troupe:0.4.0
               envFrom: [{secretRef: {name: troupe, optional: true}}]
               resources:
                 limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}

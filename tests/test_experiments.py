@@ -1,8 +1,10 @@
 """Reading experiments, and refusing bad ones by name."""
 
+import importlib.util
 import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
 import torch
 
@@ -160,12 +162,16 @@ def test_dqn_takes_the_papers_settings_on_atari():
     assert (replay.capacity, replay.min_size, experiment.network.name) == (10**6, 50_000, "nature")
 
 
-def test_a_missing_simulator_names_the_extra(monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("gymnasium.envs.mujoco")]:
+@pytest.mark.parametrize(
+    ("extra", "module", "recipe"),
+    [("mujoco", "mujoco", "swimmer-es"), ("box2d", "Box2D", "lunarlander-ppo")],
+)
+def test_a_missing_simulator_names_the_extra(extra, module, recipe, monkeypatch):
+    for name in [name for name in sys.modules if name.startswith(f"gymnasium.envs.{extra}")]:
         monkeypatch.delitem(sys.modules, name)
-    monkeypatch.setitem(sys.modules, "mujoco", None)
-    with pytest.raises(troupe.InputError, match=r"pip install '\.\[mujoco\]'"):
-        resolved(CLEAN, "env.id=Hopper-v5")
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(troupe.InputError, match=rf"pip install '\.\[{extra}\]'"):
+        resolve(experiments.load(recipe)[0])
 
 
 def test_an_unknown_recipe_suggests_the_nearest():
@@ -190,6 +196,11 @@ def test_the_batch_is_the_same_on_any_machine(cores, monkeypatch):
 @pytest.mark.parametrize("name", recipes())
 def test_every_recipe_resolves(name):
     task, _, algorithm = name.partition("-")
-    experiment = resolve(experiments.load(name)[0]).experiment
+    tree = experiments.load(name)[0]
+    if task == "lunarlander" and not importlib.util.find_spec("Box2D"):
+        # Box2D needs a compiler, so the recipe's other settings are tried on an env without it.
+        assert tree["env"]["id"] in gymnasium.registry
+        task, tree = "cartpole", experiments.override(tree, {"env.id": "CartPole-v1"})
+    experiment = resolve(tree).experiment
     assert task.replace("atari", "ale/") in experiment.env.id.lower()
     assert algorithm in ("", experiment.algorithm.name)

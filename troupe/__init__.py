@@ -7,6 +7,9 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+if sys.platform == "win32":  # troupe's locks and process handling are those of POSIX.
+    raise ImportError("troupe does not run on Windows itself. Use WSL: wsl --install")
+
 if TYPE_CHECKING:
     from actors.errors import InputError, RunError
     from cluster.training import Run
