@@ -8,7 +8,7 @@
 #   troupe WORD...       Run the command, among the submitted runs
 set -euo pipefail
 
-PYTHON=3.11.17 MICROMAMBA=2.3.2-0 REDIS=8.8.0 PROMETHEUS=3.5.0 GRAFANA=11.6.0
+MICROMAMBA=2.3.2-0 REDIS=8.8.0 PROMETHEUS=3.5.0 GRAFANA=11.6.0
 
 root=$HOME/.troupe
 export PATH=$root/env/bin:$root/prometheus:$root/grafana/bin:$root/bin:$PATH PYTHONPATH=$root/bundle
@@ -24,7 +24,13 @@ chmod 700 "$root"
 cd "$root/runs"
 
 setup() {
-  local conda=64 go=amd64 packages=("python=$PYTHON" pip "redis-server=$REDIS")
+  # `troupe up` names the laptop's 3.14, down to the patch, on which Ray's nodes must agree.
+  local version conda=64 go=amd64
+  version=$(<"$root/bundle/python-version")
+  local abi=${version%.*}
+  # The build's name rules out the free-threaded one, for which Ray has no wheel.
+  local packages=("python=$version=*_cp${abi/./}" pip "redis-server=$REDIS")
+  [ -d "$root/env/lib/python$abi" ] || rm -rf "$root/env" # Another Python's packages are of no use.
   [ "$(uname -m)" = x86_64 ] || conda=aarch64 go=arm64
   if ! command -v micromamba >/dev/null; then
     curl -fsSL -o "$root/bin/micromamba" \
@@ -32,11 +38,12 @@ setup() {
     chmod +x "$root/bin/micromamba"
   fi
   micromamba "$([ -d "$root/env/conda-meta" ] && echo install || echo create)" \
-    --yes --quiet --root-prefix "$root/conda" --prefix "$root/env" --channel conda-forge "${packages[@]}"
+    --yes --quiet --root-prefix "$root/conda" --prefix "$root/env" \
+    --override-channels --channel conda-forge "${packages[@]}"
   # Without a GPU, spare the node gigabytes of CUDA.
   command -v nvidia-smi >/dev/null || python -m pip install --quiet --no-deps \
     --index-url https://download.pytorch.org/whl/cpu "$(grep ^torch= "$root/bundle/requirements.txt")" || true
-  python -m pip install --quiet --requirement "$root/bundle/requirements.txt"
+  python -m pip install --quiet --only-binary :all: --requirement "$root/bundle/requirements.txt"
   [ "${1:-}" = head ] || return 0
   # conda-forge's Prometheus has no web pages.
   unpack prometheus \

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from actors.errors import InputError, RunError
-from cluster.launch import provider
+from cluster.launch import node_packages, provider, wheel_check
 from cluster.launch.bundles import write_node_bundle
 from cluster.launch.ssh import CACHE, Node, NotSetUp, Unreachable, known_hosts
 from cluster.monitoring import free_port, is_listening
@@ -57,6 +57,9 @@ class Cluster:
             kind = each["node_config"].get("InstanceType") or each["node_config"].get("machineType")
             yield f"Start {count} of {name} ({kind}) on {settings['type']}."
         yield "Copy troupe, its requirements and Ray's token to every node."
+        if self._installs_packages():
+            packages = " ".join(node_packages.requirements(self._setup_commands()))
+            yield f"Install Python {node_packages.python_version()} there, with {packages}."
         for key in (key for key in config if key.endswith("commands")):
             yield from (f"Run, as {key}: {command}" for command in config[key])
 
@@ -64,8 +67,11 @@ class Cluster:
         with suppress(NoHead, NotSetUp):
             if not force:
                 self._require_safe("troupe up restarts Ray, and may replace the head")
+        requirements = node_packages.requirements(self._setup_commands())
+        if self._installs_packages():
+            wheel_check.require_wheels(requirements, node_packages.python_version(), self.config)
         bundle = CACHE.expanduser() / "bundle"
-        write_node_bundle(bundle)
+        write_node_bundle(bundle, requirements)
         mounts = {"~/.troupe/bundle": str(bundle)} | self.config.get("file_mounts", {})
         provider.create(self.config | {"file_mounts": mounts})
         known_hosts(self.name).unlink(missing_ok=True)
@@ -123,6 +129,15 @@ class Cluster:
             check()
             time.sleep(0.05)
         return here, check
+
+    def _setup_commands(self) -> list[str]:
+        sections = [self.config, *self.config.get("available_node_types", {}).values()]
+        keys = ("setup_commands", "head_setup_commands", "worker_setup_commands")
+        return [command for each in sections for key in keys for command in each.get(key, ())]
+
+    def _installs_packages(self) -> bool:
+        """Not if the nodes' image has them, and the cluster file leaves that step out."""
+        return any("node.sh setup" in command for command in self._setup_commands())
 
     def _require_safe(self, danger: str) -> None:
         if unsafe := [

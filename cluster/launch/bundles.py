@@ -1,30 +1,16 @@
 """Gathering what is sent to a cluster: troupe itself, and the user's code."""
 
-import importlib.metadata as metadata
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
-
-from packaging.requirements import Requirement
 
 from actors.errors import InputError
 from cluster import shipping
 from cluster.deploy import DEPLOY, PACKAGES, ROOT
+from cluster.launch import node_packages
 
 # Ray's job API takes 100 MiB, troupe included.
 MAX_BYTES = 100_000_000
-_NODE_EXTRAS = ("cluster", "aws", "gcp", "s3", "gcs", "box2d", "envpool", "mujoco")
-
-
-def _requirements() -> Iterator[str]:
-    """Ours, and those of the extras that are installed here, in the versions that are here."""
-    for needed in map(Requirement, metadata.requires("troupe-rl") or ()):
-        if not needed.marker or any(needed.marker.evaluate({"extra": e}) for e in _NODE_EXTRAS):
-            with suppress(metadata.PackageNotFoundError):
-                version = metadata.version(needed.name).partition("+")[0]
-                extras = f"[{','.join(sorted(needed.extras))}]" if needed.extras else ""
-                yield f"{needed.name}{extras}=={version}\n"
 
 
 def copy_troupe(target: Path) -> None:
@@ -34,10 +20,11 @@ def copy_troupe(target: Path) -> None:
     shutil.copytree(DEPLOY, target / "troupe/deploy", dirs_exist_ok=True)
 
 
-def write_node_bundle(target: Path) -> None:
+def write_node_bundle(target: Path, requirements: Iterable[str]) -> None:
     shutil.rmtree(target, ignore_errors=True)
     copy_troupe(target)
-    (target / "requirements.txt").write_text("".join(_requirements()))
+    (target / "requirements.txt").write_text("".join(f"{each}\n" for each in requirements))
+    (target / "python-version").write_text(node_packages.python_version())
 
 
 def _is_run_or_environment(path: Path) -> bool:
