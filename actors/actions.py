@@ -18,7 +18,7 @@ FORBIDDEN = -1e30
 ArrayT = TypeVar("ArrayT", Tensor, NDArray)
 
 
-def masked(outputs: ArrayT, masks: ArrayT | None) -> ArrayT:
+def masked[ArrayT: (Tensor, NDArray)](outputs: ArrayT, masks: ArrayT | None) -> ArrayT:
     """Logits or Q values, with `FORBIDDEN` wherever the float `masks` are 0."""
     return outputs if masks is None else outputs + (1 - masks) * FORBIDDEN
 
@@ -51,7 +51,9 @@ class ActionCodec:
         self._unpadded = (np.arange(sizes.max()) < sizes[:, None]).astype(np.float32)
         self._sent: dict[torch.device, list[Tensor]] = {}
         if self.is_joint:
-            self.combinations = np.stack(np.unravel_index(np.arange(self.size), sizes), axis=1)
+            self.combinations = np.stack(np.indices(sizes.tolist()), axis=-1).reshape(
+                -1, len(sizes)
+            )
             self.mask_entries = self.combinations + firsts
 
     def _init_box(self, description: Description) -> None:
@@ -95,14 +97,26 @@ class ActionCodec:
             points = points.round()
         return np.minimum(np.maximum(points, self.low), self.high).astype(self.dtype)
 
-    def read_masks(self, masks: Sequence[Any], may_be_stacked: bool) -> tuple[NDArray, NDArray]:
-        """An env's masks as floats [B, size], and which of them leave some axis without a choice.
+    def is_mask(self, mask: Any, may_be_stacked: bool, may_be_empty: bool = False) -> bool:
+        """Whether it has the right entries, and leaves a choice on every axis."""
+        try:
+            entries = self._entries(mask, may_be_stacked)
+        except TypeError, ValueError:
+            return False
+        if entries.dtype != bool and not (entries.dtype.kind in "iuf" and entries.min() >= 0):
+            return False  # Such as the 0 and minus infinity that some add to logits
+        return may_be_empty or bool(entries[self.groups].any(axis=1).all())
 
-        Within a stacked observation there is a stack of them, whose last counts.
-        """
-        flat = [np.hstack(mask) if isinstance(mask, tuple) else mask for mask in masks]
-        shape = len(masks), -1 if may_be_stacked else 1, self.mask_size
-        entries = np.array(flat, bool).reshape(shape)[:, -1]
-        allowed = entries.astype(np.float32)
-        is_stuck = allowed[:, self.groups].max(axis=2).min(axis=1) == 0
-        return allowed[:, self.mask_entries].min(axis=2) if self.is_joint else allowed, is_stuck
+    def read_masks(self, masks: Sequence[Any], may_be_stacked: bool) -> NDArray:
+        """An env's masks as floats [B, size]. A final one may be None or empty, and allows all."""
+        none = np.zeros(self.mask_size)
+        rows = [none if mask is None else self._entries(mask, may_be_stacked) for mask in masks]
+        allowed = np.array(rows, bool)
+        allowed[~allowed[:, self.groups].any(axis=2).all(axis=1)] = True
+        joint = allowed[:, self.mask_entries].all(axis=2) if self.is_joint else allowed
+        return joint.astype(np.float32)
+
+    def _entries(self, mask: Any, may_be_stacked: bool) -> NDArray:
+        """Within a stacked observation there is a stack of masks, whose last counts."""
+        flat = np.hstack(mask) if isinstance(mask, tuple) else np.asarray(mask)
+        return flat.reshape(-1 if may_be_stacked else 1, self.mask_size)[-1]

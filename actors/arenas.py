@@ -6,11 +6,13 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from actors.boundary import VectorBoundary
 from actors.copies import Copies
 from actors.envpool_backend import make_pool
 from actors.envs import EnvSource
 from actors.observations import ObservationCodec
 from actors.policy import Policy
+from actors.timing import actor_watch
 
 Indices = NDArray[np.intp]
 Step = tuple[NDArray, NDArray, NDArray, NDArray]
@@ -28,8 +30,8 @@ class Arena(Protocol):
     def step(self, copies: Indices, actions: NDArray) -> Step:
         """These copies' observations and rewards, and which are terminated and truncated."""
 
-    def info(self, key: str) -> NDArray:
-        """A number from the info of each copy in the last step; NaN where it has none."""
+    def final_info(self, row: int) -> dict[str, float] | None:
+        """The chosen keys of the info of a row of the last step, whose episode has ended."""
 
     def close(self) -> None: ...
 
@@ -39,8 +41,8 @@ class SeparateEnvs:
 
     refills = True
 
-    def __init__(self, copies: Copies, size: int) -> None:
-        self.size, self._copies = size, copies
+    def __init__(self, copies: Copies) -> None:
+        self.size, self._copies = copies.size, copies
 
     def start(self, copies: Indices, seeds: NDArray) -> NDArray:
         return self._copies.reset(copies.tolist(), seeds.tolist())
@@ -48,8 +50,8 @@ class SeparateEnvs:
     def step(self, copies: Indices, actions: NDArray) -> Step:
         return self._copies.step(copies.tolist(), actions, [False] * len(copies))
 
-    def info(self, key: str) -> NDArray:
-        return self._copies.info(key)
+    def final_info(self, row: int) -> dict[str, float] | None:
+        return self._copies.final_info(row)
 
     def close(self) -> None:
         self._copies.close()
@@ -60,18 +62,31 @@ class OwnVectorEnv:
 
     refills = True
 
-    def __init__(self, env: Any, codec: ObservationCodec) -> None:
+    def __init__(self, source: EnvSource, env: Any, codec: ObservationCodec) -> None:
         self.size, self._env, self._codec = env.num_envs, env, codec
+        self._boundary = VectorBoundary(env.single_observation_space, source.watch)
+        self._time_limit, self._lengths = source.max_length, np.zeros(self.size, np.int64)
 
     def start(self, copies: Indices, seeds: NDArray) -> NDArray:
-        return self._codec.encode(self._env.reset_copies(copies, seeds.tolist()), len(copies))
+        self._lengths[copies], count = 0, len(copies)
+        seen = self._env.reset_copies(copies.copy(), seeds.tolist())
+        return self._codec.encode(self._boundary.observations("reset_copies", seen, count), count)
 
     def step(self, copies: Indices, actions: NDArray) -> Step:
-        seen, rewards, ended = self._env.step_copies(copies, actions)
-        return self._codec.encode(seen, len(copies)), rewards, ended, np.zeros_like(ended)
+        seen, rewards, ended, *more = self._env.step_copies(copies.copy(), actions)
+        actor_watch.steps += (count := len(copies))
+        seen = self._boundary.observations("step_copies", seen, count)
+        rewards, terminated, truncated = self._boundary.outcomes(
+            "step_copies", rewards, ended, more[0] if more else ended, count
+        )
+        if not more:  # With one flag for both, an ending at the time limit is a truncation.
+            self._lengths[copies] += 1
+            truncated &= self._lengths[copies] >= self._time_limit
+            terminated &= ~truncated
+        return self._codec.encode(seen, count), rewards, terminated, truncated
 
-    def info(self, key: str) -> NDArray:
-        raise NotImplementedError("Runs with info keys step plain copies.")
+    def final_info(self, row: int) -> None:
+        """Runs with info keys step plain copies."""
 
     def close(self) -> None:
         self._env.close()
@@ -90,19 +105,23 @@ class PooledEnvs:
         self.size, self.refills = size, not exact_seeds
         self._settings, self._codec = source.settings, codec
         self._pool: Any = None
+        self._watch = source.watch
 
     def start(self, copies: Indices, seeds: NDArray) -> NDArray:
         if self._pool is None or not self.refills:
             self.close()
             self._pool = make_pool(self._settings, np.resize(seeds, self.size), threads=1)
+            self._boundary = VectorBoundary(self._pool.single_observation_space, self._watch)
         return self._codec.encode(self._pool.reset(copies.astype(np.int32))[0], len(copies))
 
     def step(self, copies: Indices, actions: NDArray) -> Step:
         seen, rewards, terminated, truncated, self._infos = self._pool.step(actions, copies)
+        actor_watch.steps += len(copies)
+        seen = self._boundary.observations("step", seen, len(copies))
         return self._codec.encode(seen, len(copies)), rewards, terminated, truncated
 
-    def info(self, key: str) -> NDArray:
-        return self._infos.get(key, np.full(len(self._infos["env_id"]), np.nan))
+    def final_info(self, row: int) -> dict[str, float] | None:
+        return self._boundary.final_info(self._infos, row)
 
     def close(self) -> None:
         if self._pool is not None:
@@ -115,6 +134,7 @@ def make_arena(
     size: int,
     exact_seeds: bool,
     on_step: Callable[[], None] = lambda: None,
+    may_be_fewer: bool = False,
 ) -> Arena:
     """Without `exact_seeds`, a backend that is faster for it may ignore the seeds."""
     codec = policy.observations
@@ -122,6 +142,6 @@ def make_arena(
         return PooledEnvs(source, codec, size, exact_seeds)
     if own := source.own_vector(size):
         if hasattr(own, "step_copies"):
-            return OwnVectorEnv(own, codec)
+            return OwnVectorEnv(source, own, codec)
         own.close()
-    return SeparateEnvs(Copies(source, policy, size, on_step), size)
+    return SeparateEnvs(Copies(source, policy, size, on_step, may_be_fewer))

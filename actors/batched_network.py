@@ -73,7 +73,8 @@ def quick_network(policy: Policy, rows: int) -> Layer | None:
     """For a network and batch so small that torch's cost per call would be most of the time."""
     sizes = [weight.numel() for weight in policy.parameters()]
     is_small = rows * max(sizes) <= _MOST_PRODUCTS and policy.spec.network == "mlp"
-    return batched_network(policy, policy.flat[None]) if is_small and not policy.lstm else None
+    is_served = is_small and not policy.lstm and policy.torso_dtype == torch.float32
+    return batched_network(policy, policy.flat[None]) if is_served else None
 
 
 def _convolve_each(layer: nn.Conv2d, kernels: Tensor, biases: Tensor, images: Tensor) -> Tensor:

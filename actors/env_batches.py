@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import numpy as np
 from numpy.typing import NDArray
 
+from actors.boundary import VectorBoundary
 from actors.copies import Copies
 from actors.envs import EnvSource
 from actors.policy import Policy
+from actors.timing import actor_watch
 
 
 class EnvBatch(Protocol):
@@ -19,8 +20,10 @@ class EnvBatch(Protocol):
     def step(self, actions: NDArray) -> tuple[NDArray, NDArray, NDArray, NDArray]:
         """Observations, rewards, terminated and truncated."""
 
-    def info(self, key: str) -> NDArray:
-        """A number from each copy's last info; NaN where it has none."""
+    def final_info(self, row: int) -> dict[str, float] | None:
+        """The chosen keys of the info of an episode that has just ended."""
+
+    def lives(self) -> NDArray: ...
 
     def close(self) -> None: ...
 
@@ -28,19 +31,28 @@ class EnvBatch(Protocol):
 class NativeBatch:
     """ALE, EnvPool, or an env's own vector class."""
 
-    def __init__(self, policy: Policy, env: Any, observations: Any, infos: dict[str, Any]) -> None:
+    def __init__(
+        self, source: EnvSource, policy: Policy, env: Any, observations: Any, infos: dict[str, Any]
+    ) -> None:
         self._codec, self._env, self._size = policy.observations, env, env.num_envs
         self._first, self._infos = observations, infos
+        self._boundary = VectorBoundary(env.single_observation_space, source.watch)
 
     def first(self) -> NDArray:
-        return self._codec.encode(self._first, self._size)
+        seen = self._boundary.observations("reset", self._first, self._size)
+        return self._codec.encode(seen, self._size)
 
     def step(self, actions: NDArray) -> tuple[NDArray, NDArray, NDArray, NDArray]:
         seen, rewards, terminated, truncated, self._infos = self._env.step(actions)
-        return self._codec.encode(seen, self._size), rewards, terminated, truncated
+        actor_watch.steps += (size := self._size)
+        encoded = self._codec.encode(self._boundary.observations("step", seen, size), size)
+        return encoded, *self._boundary.outcomes("step", rewards, terminated, truncated, size)
 
-    def info(self, key: str) -> NDArray:
-        return np.array(self._infos.get(key, np.full(self._size, np.nan)), float)
+    def final_info(self, row: int) -> dict[str, float] | None:
+        return self._boundary.final_info(self._infos, row)
+
+    def lives(self) -> NDArray:
+        return self._infos["lives"].copy()
 
     def close(self) -> None:
         self._env.close()
@@ -59,8 +71,11 @@ class PlainBatch:
         self._ended = (step[2] | step[3]).tolist()
         return step
 
-    def info(self, key: str) -> NDArray:
-        return self._copies.info(key)
+    def final_info(self, row: int) -> dict[str, float] | None:
+        return self._copies.final_info(row)
+
+    def lives(self) -> NDArray:
+        return self._copies.lives()
 
     def close(self) -> None:
         self._copies.close()
@@ -70,5 +85,5 @@ def make_batch(
     source: EnvSource, policy: Policy, seeds: NDArray, threads: int, on_step: Callable[[], None]
 ) -> EnvBatch:
     if native := source.vector(seeds, threads):
-        return NativeBatch(policy, *native)
+        return NativeBatch(source, policy, *native)
     return PlainBatch(Copies(source, policy, len(seeds), on_step), seeds)

@@ -12,11 +12,12 @@ import gymnasium as gym
 import numpy as np
 
 from actors.actions import masked
-from actors.env_checks import EnvChecks, require_finite
+from actors.conforming import require_finite
 from actors.envs import EnvSource
 from actors.errors import InputError, RunError
+from actors.observations import MASK_KEY
 from actors.policy import Policy
-from actors.spaces import misfit
+from actors.seeds import seed_globals
 
 _SECONDS, _LEAST_STEPS, _MAX_STEPS, _COMPARED_STEPS = 3.0, 3, 5000, 50
 
@@ -35,33 +36,30 @@ class _Play:
     rewards: list[float] = field(default_factory=list)
     episodes: int = 0
     step_s: float = 0.0
-    final_keys: set[str] = field(default_factory=set)
-    out_of_bounds: str | None = None
 
 
-def _play(env: gym.Env, name: str, policy: Policy, seed: int, steps: int) -> _Play:
+def _play(env: gym.Env, policy: Policy, seed: int, steps: int) -> _Play:
     """The same random actions each time, from this seed of the env."""
-    checks, actions, play = EnvChecks(name, env.observation_space), policy.actions, _Play()
+    actions, play, holds_mask = policy.actions, _Play(), policy.observations.holds_mask
     rng, deadline = np.random.default_rng(0), time.monotonic() + _SECONDS
-    checks.has_warned = True  # Bounds are reported as a finding instead.
-    (observation, info), length = checks.reset(env, seed), 0
+    seed_globals(seed)
+    (observation, info), length, masks = env.reset(seed=seed), 0, None
     while len(play.rewards) < (steps if time.monotonic() < deadline else _LEAST_STEPS):
-        checks.observation(observation)
-        play.out_of_bounds = play.out_of_bounds or misfit(env.observation_space, observation, True)
-        masks = checks.masks(actions, [observation], [info], False) if policy.spec.masked else None
+        if policy.spec.masked:
+            mask = (observation if holds_mask else info)[MASK_KEY]
+            masks = actions.read_masks([mask], may_be_stacked=holds_mask)
         encoded = policy.observations.encode_each([observation], masks)
         require_finite(policy.observations.floats(encoded), "observation", np.array([length]))
         choice = actions.greedy(masked(rng.uniform(-1, 1, (1, actions.size)), masks))
         action, started = actions.decode(choice)[0], time.perf_counter()
-        observation, reward, terminated, truncated, info = checks.step(env, action)
+        observation, reward, terminated, truncated, info = env.step(action)
         play.step_s, length = play.step_s + time.perf_counter() - started, length + 1
-        play.rewards.append(checks.numbers([reward], "reward")[0])
+        play.rewards.append(float(reward))
         require_finite(np.array(play.rewards[-1:]), "reward", np.array([length]))
         if len(play.trace) < _COMPARED_STEPS:
             play.trace.append((encoded.tobytes(), play.rewards[-1]))
         if terminated or truncated:
-            play.episodes, play.final_keys = play.episodes + 1, play.final_keys | set(info)
-            (observation, info), length = checks.reset(env, None), 0
+            (observation, info), length, play.episodes = env.reset(), 0, play.episodes + 1
     return play
 
 
@@ -69,7 +67,8 @@ def _agree(first: _Play, second: _Play) -> bool:
     return all(a == b for a, b in zip(first.trace, second.trace, strict=False))
 
 
-def check_env(source: EnvSource, policy: Policy) -> Iterator[Finding]:
+def check_env(source: EnvSource, policy: Policy, needs_several: bool) -> Iterator[Finding]:
+    """`needs_several` says whether a run would hold more than one copy in a process."""
     name = source.settings.id
     with closing(source.single()) as env:
         masks = ", within its action masks" if policy.spec.masked else ""
@@ -77,9 +76,11 @@ def check_env(source: EnvSource, policy: Policy) -> Iterator[Finding]:
         yield Finding("ok", f"It acts in {_brief(env.action_space)}{masks}")
         has_limit = source.time_limit(env) is not None
         try:
-            play = _play(env, name, policy, 1, _MAX_STEPS)
-            again, other = (_play(env, name, policy, seed, _COMPARED_STEPS) for seed in (1, 2))
-        except (InputError, RunError):
+            play = _play(env, policy, 1, _MAX_STEPS)
+            again, other = (_play(env, policy, seed, _COMPARED_STEPS) for seed in (1, 2))
+            if needs_several:
+                source.single(1).close()
+        except InputError, RunError:
             raise
         except Exception as error:
             raise RunError(f"{name} raised an error:\n{traceback.format_exc().strip()}") from error
@@ -87,8 +88,7 @@ def check_env(source: EnvSource, policy: Policy) -> Iterator[Finding]:
     steps = len(play.rewards)
     yield Finding("ok", f"{steps:,} random steps and {play.episodes:,} episodes gave no NaN.")
     yield Finding("ok", f"One copy makes {steps / play.step_s:,.0f} steps a second.")
-    if play.out_of_bounds:
-        yield Finding("fix", f"{name}: {play.out_of_bounds}. Correct the value, or the space.")
+    yield from (Finding("fix", text) for text in source.watch.warnings.values())
     if not _agree(play, again):
         yield Finding(
             "fix",
@@ -107,10 +107,6 @@ def check_env(source: EnvSource, policy: Policy) -> Iterator[Finding]:
         )
     if not any(play.rewards):
         yield Finding("note", "Random play earned no reward, so learning may be slow to start.")
-    for key in source.settings.info_keys if play.episodes else ():
-        if key not in play.final_keys:
-            found = ", ".join(sorted(map(str, play.final_keys))) or "nothing"
-            yield Finding("fix", f"env.info_keys: no last step had {key!r}. They had: {found}.")
 
 
 def _brief(space: gym.Space) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
+from actors.arguments import to_pass
 from actors.errors import InputError
 from actors.settings import EnvSettings
 
@@ -59,7 +60,7 @@ def make_pool(settings: EnvSettings, seeds: NDArray | list[int], threads: int) -
             num_envs=len(seeds),
             num_threads=min(threads, len(seeds)),
             seed=np.asarray(seeds).tolist(),
-            **settings.kwargs,
+            **to_pass(settings.kwargs, "env.kwargs"),
         )
         # The spaces are built on first use, which should be while that warning is off.
         _ = pool.single_observation_space, pool.single_action_space

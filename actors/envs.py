@@ -1,9 +1,8 @@
 """Building copies of the user's env."""
 
-import inspect
 import platform
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
@@ -12,10 +11,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from numpy.typing import NDArray
 
 from actors import envpool_backend, plugins
+from actors.arguments import to_pass
 from actors.atari import is_atari, make_atari
+from actors.boundary import Boundary, Copying
 from actors.env_lookup import PORT_TO_GYMNASIUM, Factory, is_factory, locate
+from actors.env_watch import EnvWatch
 from actors.errors import InputError
-from actors.settings import AtariSettings, EnvSettings
+from actors.settings import AtariSettings, EnvSettings, WrapperSettings
 from actors.single_copy import SingleCopy
 
 _DEFAULT_MAX_LENGTH = 10_000
@@ -28,8 +30,11 @@ class EnvSource:
 
     settings: EnvSettings
     registration: EnvSpec | None  # None if only the actors' machines can look it up
+    watch: EnvWatch
     max_length: int = _DEFAULT_MAX_LENGTH  # Where episodes that are played out are cut
     first_index: int = 0  # Of the copies that it builds, among all of the run's
+    # The copy whose spaces were read, for a simulator that starts only once in a process
+    spare: list[gym.Env] = field(default_factory=list)
 
     @property
     def spec(self) -> EnvSpec:
@@ -45,7 +50,7 @@ class EnvSource:
         atari = self.settings.atari
         return atari.frame_stack if atari and not self.is_wrapped else 1
 
-    def starting_at(self, first_index: int) -> "EnvSource":
+    def starting_at(self, first_index: int) -> EnvSource:
         return replace(self, first_index=first_index)
 
     def time_limit(self, built: gym.Env) -> int | None:
@@ -62,14 +67,20 @@ class EnvSource:
         return min((n for n in limits if isinstance(n, int) and n > 0), default=None)
 
     def single(self, index: int = 0, render: bool = False) -> gym.Env:
+        """One copy, within the boundary."""
+        if self.spare and not index:
+            return self.spare.pop()
         settings, env = self.settings, self._unwrapped(self.first_index + index, render)
+        if id(env.unwrapped) in self.watch.open_envs:
+            raise InputError(
+                f"The env factory {settings.id} returned the same env twice, and every copy needs "
+                "its own. Build a new one on each call, as in lambda: MyEnv()."
+            )
         with ExitStack() as on_failure:
             on_failure.callback(env.close)
             for wrapper in settings.wrappers:
-                name, kwargs = wrapper.name, wrapper.kwargs
-                reference = name if ":" in name else f"gymnasium.wrappers:{name}"
-                wrap = plugins.find(reference, "env.wrappers", gym.Wrapper, "gymnasium.Wrapper")
-                env = plugins.construct(wrap, f"env.wrappers: {name}", env, **kwargs)
+                env = _wrap(Copying(env), wrapper)
+            env = Boundary(env, self.watch)
             if settings.frame_stack > 1:
                 env = gym.wrappers.FrameStackObservation(env, settings.frame_stack)
             on_failure.pop_all()
@@ -81,7 +92,7 @@ class EnvSource:
             game = spec.kwargs["game"]
             colour = make_atari(game, atari, 1, 1, as_on_screen=True) if render else None
             return SingleCopy(lambda _: make_atari(game, atari, 1, 1), True, colour)
-        kwargs: dict[str, Any] = dict(settings.kwargs)
+        kwargs: dict[str, Any] = to_pass(settings.kwargs, "env.kwargs")
         if settings.index_kwarg:
             kwargs[settings.index_kwarg] = index
         if render and (not is_factory(spec) or _accepts(spec.entry_point, "render_mode")):
@@ -96,6 +107,8 @@ class EnvSource:
         except (gym.error.DependencyNotInstalled, ImportError) as error:
             extra = _EXTRAS.get(".".join(str(spec.entry_point).split(".")[:3]))
             remedy = f"In troupe's folder, run: pip install '.[{extra}]'" if extra else error
+            if extra == "box2d":
+                remedy = f"{remedy}, which needs SWIG and a C++ compiler."
             raise InputError(
                 f"env.id: {settings.id} needs a package that is not installed on "
                 f"{platform.node()}. {remedy}"
@@ -137,7 +150,7 @@ class EnvSource:
         is_plain = not (per_copy or self.is_wrapped or settings.atari or spec.additional_wrappers)
         if not (is_plain and spec.vector_entry_point):
             return None
-        kwargs: dict[str, Any] = settings.kwargs
+        kwargs = to_pass(settings.kwargs, "env.kwargs")
         own = gym.make_vec(spec, count, "vector_entry_point", **kwargs)
         if own.metadata.get("autoreset_mode") == AutoresetMode.NEXT_STEP:
             return own
@@ -145,8 +158,25 @@ class EnvSource:
         return None
 
 
+def _wrap(env: gym.Env, wrapper: WrapperSettings) -> gym.Env:
+    name, key = wrapper.name, f"env.wrappers: {wrapper.name}"
+    reference = name if ":" in name else f"gymnasium.wrappers:{name}"
+    kind = plugins.find(reference, "env.wrappers", gym.Wrapper, "gymnasium.Wrapper")
+    try:
+        return plugins.construct(kind, key, env, wrapper.kwargs)
+    except gym.error.DependencyNotInstalled as error:
+        remedy = "Run: pip install opencv-python-headless" if "opencv" in str(error) else error
+        raise InputError(f"{key} needs a package that is not installed. {remedy}") from error
+    except InputError:
+        raise
+    except (AssertionError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{key} refused its kwargs or the env's spaces, {plugins.explain(error)}"
+        ) from error
+
+
 def _accepts(function: Any, name: str) -> bool:
-    parameters = inspect.signature(function).parameters
+    parameters = plugins.parameters(function).parameters
     return name in parameters or any(each.kind == each.VAR_KEYWORD for each in parameters.values())
 
 
@@ -167,7 +197,8 @@ def find_env(settings: EnvSettings, factory: Factory | None = None) -> EnvSource
     elif atari:
         raise InputError(f"env.atari would be ignored: {settings.id} is no Atari game. Remove it.")
     clip = atari is not None if settings.clip_rewards == "auto" else settings.clip_rewards
-    source = EnvSource(settings.model_copy(update={"atari": atari, "clip_rewards": clip}), spec)
+    settings = settings.model_copy(update={"atari": atari, "clip_rewards": clip})
+    source = EnvSource(settings, spec, EnvWatch(settings))
     per_copy = source.is_wrapped or settings.index_kwarg or settings.action_mask is True
     if settings.backend == "envpool" and (per_copy or factory):
         raise InputError(

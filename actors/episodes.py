@@ -1,6 +1,6 @@
-"""Playing a list of episodes to their ends, refilling each env copy as it falls free."""
+"""Playing a list of episodes to their ends, with an equal share for each env copy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 
 from actors.actions import masked
 from actors.arenas import Arena, Indices, Step
-from actors.env_checks import require_finite
+from actors.conforming import require_finite
 from actors.policy import Policy
 from actors.seeds import env_seeds
 from actors.timing import actor_watch
-from actors.unrolls import final_infos
 
 _STEPS_PER_RANDOM_OBSERVATION = 16
 
@@ -42,7 +41,6 @@ def play(
     seeds: NDArray,
     max_length: int,
     on_step: Callable[[], None] = lambda: None,
-    info_keys: Sequence[str] = (),
     first: int = 0,
     on_result: Callable[[Step], None] = lambda step: None,
 ) -> Played:
@@ -56,7 +54,6 @@ def play(
                 seeds[first:][: arena.size],
                 max_length,
                 on_step,
-                info_keys,
                 first,
                 on_result,
             )
@@ -65,6 +62,7 @@ def play(
         return Played(*map(np.concatenate, zip(*waves, strict=True)))
     played = Played(*(np.empty(total, dtype) for dtype in (float, np.int64, bool, object)))
     floats = player.policy.observations.floats
+    # Giving the next episode to whichever copy falls free would favour those with short ones.
     started = min(arena.size, total)
     copies, episodes = np.arange(started), np.arange(started)
     scores, lengths = np.zeros(started), np.zeros(started, np.int64)
@@ -90,11 +88,11 @@ def play(
         played.scores[episodes[over]] = scores[over]
         played.lengths[episodes[over]] = lengths[over]
         played.capped[episodes[over]] = ~ended[over]
-        played.infos[episodes[over]] = final_infos(arena.info, info_keys, over)
-        refilled, idle = over[: total - started], over[total - started :]
+        played.infos[episodes[over]] = list(map(arena.final_info, over.tolist()))
+        episodes[over] += started
+        has_more = episodes[over] < total
+        refilled, idle = over[has_more], over[~has_more]
         if len(refilled):
-            episodes[refilled] = started + np.arange(len(refilled))
-            started += len(refilled)
             scores[refilled] = lengths[refilled] = 0
             player.seat(copies[refilled], first + episodes[refilled])
             actor_watch.lap("learning")

@@ -81,10 +81,10 @@ def evaluate_policy(
 ) -> Evaluation:
     """Every episode that starts is played out, so short ones are not favoured."""
     seeds, keys = episode_seeds(seed, episodes), source.settings.info_keys
-    arena = make_arena(source, policy, min(episodes, copies), exact_seeds=True)
+    arena = make_arena(source, policy, min(episodes, copies), True, may_be_fewer=True)
     with closing(arena), compute_threads(1), torch.inference_mode():
         player = _GreedyPlayer(policy, arena.size)
-        played = play(arena, player, seeds, source.max_length, info_keys=keys)
+        played = play(arena, player, seeds, source.max_length)
     mean, game = float(played.scores.mean()), source.settings.atari and source.spec.kwargs["game"]
     found = {key: [info[key] for info in played.infos if key in info] for key in keys}
     return Evaluation(

@@ -14,7 +14,7 @@ class Memory:
     def __init__(self, state: Tensor, valid: Tensor | None = None) -> None:
         self.state, self.valid = state, valid
 
-    def peek(self) -> "Memory":
+    def peek(self) -> Memory:
         """A copy for one step, whose use leaves this one as it is."""
         return Memory(self.state)
 

@@ -23,14 +23,14 @@ class Moments(NamedTuple):
     variance: NDArray[np.float64]
 
     @classmethod
-    def of(cls, values: NDArray) -> "Moments":
+    def of(cls, values: NDArray) -> Moments:
         """The moments over the first axis, which must not be empty."""
         mean = values.mean(axis=0, dtype=np.float64)
         deviations = values - mean
         squares = np.einsum("i...,i...->...", deviations, deviations)
         return cls(len(values), np.asarray(mean), np.asarray(squares / len(values)))
 
-    def merge(self, other: "Moments") -> "Moments":
+    def merge(self, other: Moments) -> Moments:
         """The moments of both sets together (Chan et al. 1979)."""
         samples = self.samples + other.samples
         share, gap = other.samples / samples, other.mean - self.mean
@@ -127,6 +127,7 @@ class ObservationNormalizer(RunningMoments):
         if self.is_frozen:
             return
         _, mean, variance = self._absorb(new)
+        deviation: NDArray | float
         if self._is_image:
             deviation = np.sqrt(max(variance.mean(), 1.0))
         else:

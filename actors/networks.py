@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from actors.errors import InputError
 from actors.observations import ObservationCodec
+from actors.process import require_memory
 
 # (channels, kernel, stride) of each convolution, then the width of the dense layer.
 CONVOLUTIONAL = {
@@ -100,6 +101,12 @@ def make_torso(
         layers = branches[0] if codec.is_image else [_side_by_side(codec, branches)]
     with torch.no_grad():
         widths = [nn.Sequential(*layers)(torch.zeros(1, *codec.shape)).shape[1], *hidden]
+    weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
+    require_memory(  # Four bytes each, in up to two torsos, twice while they are being flattened
+        16 * weights,
+        f"A network with {weights:,} weights",
+        "Lower network.hidden or network.max_pixels.",
+    )
     for inputs, outputs in pairwise(widths):
         layers.append(nn.Linear(inputs, outputs))
         if layer_norm:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from actors.errors import InputError
+from actors.settings import Channels
 from actors.spaces import Description, Path, leaves
 
 MAX_FEATURES = 1 << 25
@@ -29,6 +30,7 @@ class Part:
     description: Description
     size: int
     image: tuple[int, int, int] | None  # Channels, height and width, if it is treated as one
+    has_channels_last: bool = False
 
     @cached_property
     def options(self) -> tuple[NDArray, NDArray]:
@@ -41,10 +43,6 @@ class Part:
     def is_bytes(self) -> bool:
         return self.image is not None and self.description["dtype"] == "uint8"
 
-    @cached_property
-    def has_channels_last(self) -> bool:
-        return self.image is not None and _has_channels_last(self.description["shape"])
-
 
 class ImageSpan(NamedTuple):
     """Where an image lies in a flat input."""
@@ -54,21 +52,27 @@ class ImageSpan(NamedTuple):
     is_bytes: bool
 
 
-def _has_channels_last(shape: list[int]) -> bool:
-    return len(shape) >= 3 and shape[-1] < shape[-3]
+def _has_channels_last(shape: list[int], channels: Channels) -> bool:
+    if len(shape) < 3 or channels == "first":
+        return False
+    first, middle, last = shape[-3:]
+    if channels == "auto" and (first == middle) != (middle == last):
+        return first == middle  # Two equal axes are the picture.
+    return channels == "last" or last < first
 
 
-def _part(path: Path, description: Description, min_side: int | None) -> Part:
+def _part(path: Path, description: Description, min_side: int | None, channels: Channels) -> Part:
     if description["kind"] == "choices":
         return Part(path, description, sum(description["sizes"]), None)
     shape, is_bytes = description["shape"], description["dtype"] == "uint8"
-    size, sides = math.prod(shape), shape[-3:-1] if _has_channels_last(shape) else shape[-2:]
+    is_last = _has_channels_last(shape, channels)
+    size, sides = math.prod(shape), shape[-3:-1] if is_last else shape[-2:]
     if is_bytes and not path and len(shape) in (2, 3):
         is_image = sorted(shape)[-2] > 4
     else:  # Two axes of floats are more often a table than a picture.
         is_image = bool(min_side and len(shape) >= 3 - is_bytes and min(sides) >= min_side)
     image = (size // math.prod(sides), sides[0], sides[1]) if is_image else None
-    return Part(path, description, size, image)
+    return Part(path, description, size, image, is_image and is_last)
 
 
 def _flatten(part: Part, values: Any, count: int) -> NDArray:
@@ -92,10 +96,14 @@ class ObservationCodec:
     """
 
     def __init__(
-        self, description: Description, min_side: int | None = None, mask_size: int = 0
+        self,
+        description: Description,
+        min_side: int | None = None,
+        mask_size: int = 0,
+        channels: Channels = "auto",
     ) -> None:
         """Without a `min_side` for convolutions, only a lone uint8 image counts as an image."""
-        parts = [_part(path, leaf, min_side) for path, leaf in leaves(description)]
+        parts = [_part(path, leaf, min_side, channels) for path, leaf in leaves(description)]
         self.parts = sorted(parts, key=lambda part: (part.image is not None, part.is_bytes))
         self.mask_size, self._size = mask_size, sum(part.size for part in parts)
         self.holds_mask = any(part.path[:1] == (MASK_KEY,) for part in parts)
@@ -117,6 +125,7 @@ class ObservationCodec:
             if part.image
         ]
         self._is_packed = self._floats < self._size
+        self.nbytes = self._size + 3 * self._floats + mask_size * (1 if self._is_packed else 4)
         self._is_plain = not mask_size and (self.is_image or not self.images)
 
     def encode(self, observations: Any, count: int, masks: NDArray | None = None) -> NDArray:
@@ -172,9 +181,12 @@ class ObservationCodec:
             return encoded[:, : 4 * self._floats].view(np.float32)
         return encoded[:, : self._floats]
 
-    def check_shapes(self, observation: Any) -> None:
-        """Catch an array that has the right size but another layout, such as a transposed image."""
+    def check(self, observation: Any) -> None:
+        """Catch what encoding would garble: a transposed image, or pixels scaled to 0 to 1."""
         for part in self.parts:
             expected, found = part.description.get("shape"), reduce(getitem, part.path, observation)
             if expected is not None and list(np.shape(found)) != expected:
                 raise ValueError(f"Its shape is {np.shape(found)}, not {tuple(expected)}.")
+            is_cast = part.is_bytes and (pixels := np.asarray(found)).dtype != np.uint8
+            if is_cast and (pixels != pixels.round().clip(0, 255)).any():
+                raise ValueError(f"Its pixels are {pixels.dtype}, and do not fit in uint8.")

@@ -23,7 +23,7 @@ class OwnTorso(nn.Module):
 
         def build(seed: int) -> Any:
             torch.default_generator.manual_seed(seed)
-            self.network = plugins.construct(kind, key, self._shape, **kwargs)
+            self.network = plugins.construct(kind, key, self._shape, kwargs)
             return self.eval()(example)  # Lazy layers take their sizes.
 
         with torch.random.fork_rng(devices=[]), torch.no_grad():

@@ -7,10 +7,14 @@ import site
 import sys
 import sysconfig
 import traceback
+from annotationlib import Format
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
+from actors.arguments import to_pass
 from actors.errors import InputError
 
 # What a script or notebook defines cannot be imported elsewhere, so actors are handed these.
@@ -58,10 +62,24 @@ def find(reference: str, key: str, kind: type, description: str) -> Any:
     return found
 
 
-def construct(kind: Any, key: str, *arguments: Any, **kwargs: Any) -> Any:
+def parameters(function: Any) -> inspect.Signature:
+    """Annotations stay text, since they may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.STRING)
+
+
+def construct(kind: Any, key: str, first: Any, stored_kwargs: dict[str, Any]) -> Any:
     """Call a class with arguments from the experiment, naming those that do not fit it."""
+    signature, kwargs = parameters(kind), to_pass(stored_kwargs, f"{key}: kwargs")
     try:
-        inspect.signature(kind).bind(*arguments, **kwargs)
+        signature.bind(first, **kwargs)
     except TypeError as error:
-        raise InputError(f"{key} takes {inspect.signature(kind)}: {error}.") from error
-    return kind(*arguments, **kwargs)
+        raise InputError(f"{key} takes {signature}: {error}.") from error
+    for name, parameter in signature.parameters.items():
+        wanted = str(parameter.annotation).lower()
+        # YAML has only lists.
+        if isinstance(kwargs.get(name), list) and "list" not in wanted and "sequence" not in wanted:
+            if "tuple" in wanted or isinstance(parameter.default, tuple):
+                kwargs[name] = tuple(kwargs[name])
+            elif "ndarray" in wanted:
+                kwargs[name] = np.array(kwargs[name], np.float32)
+    return kind(first, **kwargs)

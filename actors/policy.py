@@ -18,7 +18,7 @@ from actors.networks import NETWORKS, initialize, make_torso, min_side
 from actors.observations import ObservationCodec
 from actors.own_network import OwnTorso
 from actors.precision import torso_dtype
-from actors.settings import Precision
+from actors.settings import Channels, Precision
 from actors.spaces import Description, feed_alike
 from actors.transfers import Download
 
@@ -44,8 +44,9 @@ class PolicySpec:
     lstm_size: int = 0
     max_pixels: int | None = None
     network_kwargs: dict[str, Any] = field(default_factory=dict)
+    image_channels: Channels = "auto"
 
-    def fits(self, other: "PolicySpec") -> bool:
+    def fits(self, other: PolicySpec) -> bool:
         """Whether weights mean the same in both. Masks are no part of them."""
         rest = replace(self, observations=other.observations, masked=other.masked)
         return rest == other and feed_alike(self.observations, other.observations)
@@ -80,7 +81,9 @@ class Policy(FlatModule):
         is_q, is_own = spec.head == "q", spec.network not in NETWORKS
         self.actions = ActionCodec(spec.actions, joint=is_q or spec.critic == "q")
         mask_size = self.actions.size if spec.masked else 0
-        codec = ObservationCodec(spec.observations, min_side(spec.network), mask_size)
+        codec = ObservationCodec(
+            spec.observations, min_side(spec.network), mask_size, spec.image_channels
+        )
         self.observations = codec
         self.normalizer = ObservationNormalizer(
             codec.shape, spec.frame_stack, spec.normalize_observations, codec.images

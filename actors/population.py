@@ -56,7 +56,8 @@ class Population:
         self._use(seats, np.arange(len(seats)))
 
     def seat(self, copies: Indices, episodes: Indices) -> None:
-        if len(self._copies) < len(self._seats):  # Rows move up only as a wave ends.
+        if len(self._copies) < len(self._seats) and not np.isin(copies, self._copies).all():
+            # A new wave begins, after the rows of the last one have moved up.
             self._use(self._seats, np.arange(len(self._seats)))
         rows = self._weights.numpy()
         for row, episode in zip(self._copies.searchsorted(copies), episodes.tolist(), strict=True):

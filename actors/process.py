@@ -1,20 +1,26 @@
 """Process-wide settings that every role needs in order to compute at full speed."""
 
 import ctypes
-import os
 import platform
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
+from actors.errors import InputError
+from replay_server.limits import free_memory
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_SURELY_FITS = 1 << 27
 
 
-def cpu_count() -> int:
-    """The cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+def require_memory(size: float, what: str, remedy: str) -> None:
+    """Refuse what could only end in swapping or the out-of-memory killer."""
+    if size > _SURELY_FITS and size > (free := free_memory()):
+        raise InputError(
+            f"{what} would need {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "
+            f"{remedy}"
+        )
 
 
 @contextmanager

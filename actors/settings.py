@@ -1,16 +1,55 @@
 """The settings of envs and networks, and the base of every settings class."""
 
+import re
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+
+_WORDS = {"true": True, "false": False, "null": None}
+
+
+def _unquoted(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_unquoted, value))
+    if isinstance(value, dict):
+        return {key: _unquoted(item) for key, item in value.items()}
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError):
+        return int(value) if re.fullmatch(r"\s*[-+]?[\d_]+\s*", value) else float(value)
+    return _WORDS.get(value.strip().lower(), value)
 
 
 class Settings(BaseModel):
-    """Frozen and strict: an unknown key is an error, and `true` or `"3"` is no number."""
+    """Frozen and strict: an unknown key is an error, and `true` is no number."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", strict=True, allow_inf_nan=False, serialize_by_alias=True
     )
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _may_be_quoted(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """JSON tools, templates and environment variables give numbers as text."""
+        try:
+            return validate(value)
+        except ValidationError:
+            if isinstance(value, dict):  # A section has tried its own keys already.
+                with suppress(ValidationError):
+                    return validate(_unquoted(value))
+                raise
+            return validate(_unquoted(value))
 
 
 def _whole(value: Any) -> Any:
@@ -25,6 +64,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Auto = Literal["auto"]
 Precision = Literal["auto", "float32", "bfloat16"]
+Channels = Literal["auto", "first", "last", "shorter"]
 Name = Annotated[str, Field(min_length=1)]
 
 
@@ -68,6 +108,7 @@ class EnvSettings(Settings):
 class NetworkSettings(Settings):
     name: Name = "auto"
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    image_channels: Channels = "auto"
     max_pixels: Count | Auto | None = "auto"
     hidden: Annotated[list[Annotated[Count, Field(le=16_384)]], Field(max_length=64)] | None = None
     normalize_observations: bool = True

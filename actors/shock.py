@@ -111,13 +111,13 @@ class ShockVectorEnv(VectorEnv):
         self._face_off(copies)
         return physics.sense(self._rinks.take(copies))
 
-    def step_copies(self, copies: NDArray, actions: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        """Step these copies alone; return observations, rewards and which episodes ended."""
+    def step_copies(self, copies: NDArray, actions: NDArray) -> tuple[NDArray, ...]:
+        """Step these copies alone; return observations, rewards, terminated and truncated."""
         part = self._rinks.take(copies)
         goals = physics.advance(part, actions)
         self._rinks.put(copies, part)
         self._steps[copies] += 1
-        return physics.sense(part), goals, (goals != 0) | (self._steps[copies] >= self._time_limit)
+        return physics.sense(part), goals, goals != 0, self._steps[copies] >= self._time_limit
 
     def render(self) -> Any:
         copies = range(self.num_envs)

@@ -37,14 +37,14 @@ class Rinks:
     puck_velocity: Points
 
     @classmethod
-    def empty(cls, count: int) -> "Rinks":
+    def empty(cls, count: int) -> Rinks:
         vehicle, velocity, heading, puck, puck_velocity = np.zeros((5, count), np.complex64)
         return cls(vehicle, velocity, heading, np.zeros(count, np.float32), puck, puck_velocity)
 
-    def take(self, copies: NDArray) -> "Rinks":
+    def take(self, copies: NDArray) -> Rinks:
         return Rinks(*(getattr(self, field.name)[copies] for field in fields(self)))
 
-    def put(self, copies: NDArray, part: "Rinks") -> None:
+    def put(self, copies: NDArray, part: Rinks) -> None:
         for field in fields(self):
             getattr(self, field.name)[copies] = getattr(part, field.name)
 

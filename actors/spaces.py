@@ -1,7 +1,8 @@
 """An env's spaces as plain data, so that a checkpoint can describe them without the env."""
 
-import reprlib
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
 
@@ -15,7 +16,38 @@ Path = tuple[str | int, ...]
 MAX_DEPTH = 32
 
 
-def describe_observations(space: spaces.Space, depth: int = 0) -> Description:
+def describe_observations(space: spaces.Space) -> Description:
+    try:
+        return _describe(space, ())
+    except _Unreadable as error:
+        path, part = error.args
+        where = "".join(f"[{key!r}]" for key in path)
+        remedy = (
+            "Wrap the env so that it gives Box, Discrete, MultiDiscrete or MultiBinary values, or "
+            f"a Dict or Tuple of them, at most {MAX_DEPTH} deep."
+        )
+        if isinstance(space, spaces.Dict) and (
+            kept := [k for k in space if _is_readable(space[k])]
+        ):
+            wrapper = f"{{name: FilterObservation, kwargs: {{filter_keys: {json.dumps(kept)}}}}}"
+            remedy = f"To drop it, set env.wrappers=[{wrapper}]."
+        raise InputError(
+            f"The env's observation{where} is {part!s:.200}, which troupe cannot feed to a "
+            f"network. {remedy}"
+        ) from None
+
+
+class _Unreadable(Exception):
+    """Its arguments are the keys that lead to a space, and that space."""
+
+
+def _is_readable(space: spaces.Space) -> bool:
+    with suppress(_Unreadable):
+        return bool(_describe(space, ("",)))
+    return False
+
+
+def _describe(space: spaces.Space, path: Path) -> Description:
     match space:
         case spaces.Box() | spaces.MultiBinary():
             return {"kind": "array", "shape": list(space.shape), "dtype": str(space.dtype)}
@@ -25,15 +57,11 @@ def describe_observations(space: spaces.Space, depth: int = 0) -> Description:
             choices = {"kind": "choices", "sizes": np.ravel(sizes).tolist(), "starts": starts}
             is_obvious = space.shape == (() if len(starts) == 1 else (len(starts),))
             return choices if is_obvious else choices | {"axes": list(space.shape or ())}
-        case spaces.Dict() | spaces.Tuple() if depth < MAX_DEPTH:
+        case spaces.Dict() | spaces.Tuple() if len(path) < MAX_DEPTH:
             items = sorted(space.items()) if isinstance(space, spaces.Dict) else enumerate(space)
-            parts = [[key, describe_observations(part, depth + 1)] for key, part in items]
+            parts = [[key, _describe(part, (*path, key))] for key, part in items]
             return {"kind": "parts", "parts": parts}
-    raise InputError(
-        f"The env observes {space}, which troupe cannot feed to a network. Wrap the env so that "
-        "it gives Box, Discrete, MultiDiscrete or MultiBinary values, or a Dict or Tuple of them, "
-        f"at most {MAX_DEPTH} deep."
-    )
+    raise _Unreadable(path, space)
 
 
 def describe_actions(space: spaces.Space) -> Description:
@@ -70,32 +98,3 @@ def feed_alike(first: Description, second: Description) -> bool:
         a and b and a[0] == b[0] and a[1] | {"axes": None} == b[1] | {"axes": None}
         for a, b in zip_longest(leaves(first), leaves(second))
     )
-
-
-def misfit(space: spaces.Space, value: Any, bounds: bool, name: str = "observation") -> str | None:
-    """Say how a value lies outside its space. Unlike `contains`, this forgives another dtype."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            try:
-                inner = value[key]
-            except (LookupError, TypeError):
-                return f"the {name} {reprlib.repr(value)} lacks the part {key!r}"
-            if found := misfit(part, inner, bounds, f"{name}[{key!r}]"):
-                return found
-        return None
-    try:
-        array = np.asarray(value, float)
-    except (TypeError, ValueError):
-        return f"the {name} {reprlib.repr(value)} is no array of numbers, as {space} needs"
-    if array.squeeze().shape != tuple(size for size in space.shape or () if size != 1):
-        return f"the {name} has shape {array.shape}, but its space is {space}"
-    array = array.reshape(space.shape or ())
-    match space:
-        case spaces.Box():
-            outside = ((array < space.low - 1e-5) | (array > space.high + 1e-5)) & bounds
-        case spaces.Discrete() | spaces.MultiDiscrete():
-            sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
-            outside = (array < space.start) | (array >= space.start + sizes) | (array % 1 != 0)
-        case _:
-            outside = (array != 0) & (array != 1) & bounds
-    return f"the {name} holds {array[outside][0]:g}, outside {space}" if outside.any() else None

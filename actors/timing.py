@@ -8,6 +8,7 @@ class Stopwatch:
     def __init__(self) -> None:
         self._seconds: defaultdict[str, float] = defaultdict(float)
         self._lapped_at = time.perf_counter()
+        self.steps = 0  # Env steps, counted as they are taken
 
     def lap(self, activity: str) -> None:
         """Put the time since the last lap down to this activity."""

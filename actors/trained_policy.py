@@ -1,6 +1,5 @@
 """A policy as its user calls it: one raw observation in, one action for the env out."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -54,7 +53,8 @@ class TrainedPolicy:
                 "Policies found by es, hill_climb or reinforce without a learned baseline have no "
                 "value function."
             )
-        return float(self._peek(obs, mask)[1] * self._policy.reward_scale.unit)
+        needs_mask = self._policy.spec.head == "q"
+        return float(self._peek(obs, mask, needs_mask)[1] * self._policy.reward_scale.unit)
 
     def action_probs(self, obs: Any, mask: Any = None) -> NDArray[np.float32]:
         """One for each action; for several axes, a row for each, padded with zeros."""
@@ -71,31 +71,34 @@ class TrainedPolicy:
             self._policy.reward_scale.unit
         )
 
-    def _peek(self, obs: Any, mask: Any) -> tuple[Tensor, Tensor]:
-        inputs, masks = self._read(obs, mask)
+    def _peek(self, obs: Any, mask: Any, needs_mask: bool = True) -> tuple[Tensor, Tensor]:
+        inputs, masks = self._read(obs, mask, needs_mask)
         return self._policy.from_inputs(
             torch.from_numpy(inputs),
             None if masks is None else torch.from_numpy(masks),
             self._memory and self._memory.peek(),
         )
 
-    def _read(self, obs: Any, mask: Any) -> tuple[NDArray, NDArray | None]:
+    def _read(self, obs: Any, mask: Any, needs_mask: bool = True) -> tuple[NDArray, NDArray | None]:
         codec, actions = self._policy.observations, self._policy.actions
         try:
-            codec.check_shapes(obs)
+            codec.check(obs)
             inputs, _ = codec.split_arrays(codec.encode(obs, 1))
         except (ValueError, TypeError, LookupError) as error:
             raise InputError(
                 f"This is not one observation of the policy's env: {error} "
                 "troupe.make_env(run) builds the env as it was in training."
             ) from error
-        is_within = mask is None and self._policy.spec.masked and codec.holds_mask
-        if mask is None and not is_within:
+        is_masked = self._policy.spec.masked
+        if mask is None and is_masked and codec.holds_mask:
+            return inputs, actions.read_masks([obs[MASK_KEY]], may_be_stacked=True)
+        if mask is None and is_masked and needs_mask:
+            raise InputError(
+                "This policy was trained with action masks, and would choose forbidden actions "
+                'without one. Pass mask=info["action_mask"], from the last reset or step.'
+            )
+        if mask is None:
             return inputs, None
-        with suppress(ValueError, TypeError):
-            if actions.is_discrete:
-                given = obs[MASK_KEY] if is_within else mask
-                masks, is_stuck = actions.read_masks([given], may_be_stacked=is_within)
-                if not is_stuck[0] or is_within:  # A final observation may well allow nothing.
-                    return inputs, None if is_stuck[0] else masks
-        raise InputError("A mask has one entry per discrete action, at least one of them true.")
+        if not (actions.is_discrete and actions.is_mask(mask, may_be_stacked=False)):
+            raise InputError("A mask has one entry per discrete action, at least one of them true.")
+        return inputs, actions.read_masks([mask], may_be_stacked=False)

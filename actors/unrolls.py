@@ -1,17 +1,16 @@
 """Stepping many env copies with one policy, for a fixed number of steps at a time."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from actors.conforming import require_finite
 from actors.env_batches import make_batch
-from actors.env_checks import require_finite
 from actors.envs import EnvSource
 from actors.moments import Moments
 from actors.policy import Arrays, Policy
@@ -25,14 +24,6 @@ class Episode(NamedTuple):
     score: float
     length: int
     info: dict[str, float] | None = None  # The chosen keys of its last step's info
-
-
-def final_infos(info: Callable[[str], NDArray], keys: Sequence[str], which: NDArray) -> list[Any]:
-    """An `Episode.info` for each of these rows of the last step."""
-    if not keys:
-        return [None] * len(which)
-    rows = np.transpose([info(key)[which] for key in keys]).tolist()
-    return [{k: v for k, v in zip(keys, row, strict=True) if math.isfinite(v)} for row in rows]
 
 
 @dataclass
@@ -72,7 +63,7 @@ class Unroller:
     ) -> None:
         self._policy, self._on_step, self._copies = policy, on_step, copies
         self._clip_rewards = source.settings.clip_rewards
-        self._info_keys, self.memory = source.settings.info_keys, policy.fresh_memory(copies)
+        self.memory = policy.fresh_memory(copies)
         self._playing = np.ones(copies, bool)
         self._scores = np.zeros(copies)
         self._lengths = np.zeros(copies, np.int64)
@@ -86,7 +77,7 @@ class Unroller:
             self.close()
             raise
         atari = source.settings.atari
-        self._lives = self._env.info("lives") if atari and atari.life_loss else None
+        self._lives = self._env.lives() if atari and atari.life_loss else None
 
     def unroll(self, length: int, choose: Callable[[NDArray], NDArray]) -> Unroll:
         """Play on from where the last unroll stopped.
@@ -125,13 +116,13 @@ class Unroller:
             self._playing = ~ended
             if ended.any():
                 (over,) = ended.nonzero()
-                infos = final_infos(self._env.info, self._info_keys, over)
+                infos = map(self._env.final_info, over.tolist())
                 scores, lengths = self._scores[over].tolist(), self._lengths[over].tolist()
-                episodes += map(Episode, scores, lengths, infos)
+                episodes += map(Episode, scores, lengths, infos, strict=False)
                 players += over.tolist()
                 self._scores[ended] = self._lengths[ended] = 0
             if self._lives is not None:
-                before, self._lives = self._lives, self._env.info("lives")
+                before, self._lives = self._lives, self._env.lives()
                 terminated[t] |= (self._lives < before) & valid[t]
             self._on_step()
         self._observations = observations[-1]

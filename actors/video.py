@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator
-from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
 
@@ -54,16 +53,16 @@ def _write_mp4(frames: Iterator[NDArray], fps: float, file: Path) -> None:
     with av.open(file, "w") as container:
         stream = container.add_stream("h264", Fraction(fps).limit_denominator(1000))
         # The one format that all players show needs even sides.
-        stream.height, stream.width = (side + side % 2 for side in first.shape[:2])
-        stream.pix_fmt = "yuv420p"
+        stream.cctx.height, stream.cctx.width = (side + side % 2 for side in first.shape[:2])
+        stream.cctx.pix_fmt = "yuv420p"
         for frame in itertools.chain([first], frames):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         container.mux(stream.encode())
 
 
-def record(policy: TrainedPolicy, source: EnvSource, seed: int, file: Path) -> None:
+def record(policy: TrainedPolicy, env: gym.Env, source: EnvSource, seed: int, file: Path) -> None:
     atari = source.settings.atari
-    with replacing(file, (".mp4", ".gif")) as partial, closing(source.single(render=True)) as env:
+    with replacing(file, (".mp4", ".gif")) as partial:
         fps = 60 / atari.frame_skip if atari else env.metadata.get("render_fps") or 30
         write = _write_gif if partial.suffix == ".gif" else _write_mp4
         try:

@@ -63,14 +63,14 @@ class EpisodePlayer:
                 last = torch.from_numpy(observations[is_cut])
                 future[self._rows[-1][0][is_cut]] = value(last).numpy()
 
-        seeds, keys = env_seeds(self._rng, size), source.settings.info_keys
-        played = play(
-            self._arena, self, seeds, source.max_length, self._on_step, keys, on_result=note
-        )
+        seeds = env_seeds(self._rng, size)
+        played = play(self._arena, self, seeds, source.max_length, self._on_step, on_result=note)
         (playing, observations, actions), returns = zip(*self._rows, strict=True), []
         self._rows = []
         for copies, reward in zip(playing[::-1], rewards[::-1], strict=True):
             future[copies] = reward + gamma * future[copies]
             returns.append(future[copies].astype(np.float32))
-        episodes = map(Episode, played.scores.tolist(), played.lengths.tolist(), played.infos)
+        episodes = map(
+            Episode, played.scores.tolist(), played.lengths.tolist(), played.infos, strict=False
+        )
         return Steps(*map(np.concatenate, (observations, actions, returns[::-1]))), list(episodes)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness import peer_python, peer_rate, train
 
-from actors.process import cpu_count
+from replay_server.limits import cpu_count
 
 BARE = """
 import sys, time, gymnasium

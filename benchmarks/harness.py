@@ -18,6 +18,7 @@ import psutil
 
 TROUPE = str(Path(sys.executable).with_name("troupe"))
 os.environ["PATH"] += f":{Path(sys.prefix, 'tools/bin')}"  # Redis, if .ci/install-tools fetched it
+NO_MUON = "algorithm={muon_lr: 0, muon_decay_steps: null}"
 PEERS = {
     "evotorch": "evotorch==0.6.1",
     # RLlib itself comes with Ray.

@@ -8,6 +8,7 @@ import argparse
 from itertools import cycle
 
 import torch
+from harness import NO_MUON
 from limits import seconds_per_call, setup_of
 from torch import nn
 
@@ -77,7 +78,7 @@ words = [
     "pong-impala",
     f"actors.envs={COPIES}",
     f"algorithm.unroll={UNROLL}",
-    "algorithm.muon_lr=0",
+    NO_MUON,
 ]
 words += ["cluster.address=serial", *arguments.overrides]
 with compute_threads(arguments.threads):

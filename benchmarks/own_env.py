@@ -11,7 +11,7 @@ from pathlib import Path
 from harness import peer_rate, train
 
 import troupe
-from actors.process import cpu_count
+from replay_server.limits import cpu_count
 
 BARE = """
 import sys, time, plain_envs

@@ -8,10 +8,11 @@ import argparse
 from contextlib import closing
 
 import peer_runs
+from harness import NO_MUON
 from limits import costs_of, limit, setup_of
 from live import steady_rate
 
-from actors.process import cpu_count
+from replay_server.limits import cpu_count
 
 CORES = cpu_count()
 ATARI_BATCH, CARTPOLE_BATCH = 640, 8192
@@ -45,7 +46,7 @@ def atari(game: str) -> tuple[dict, dict]:
         "ppo, max_lag 1": [*ppo, *split, "algorithm.max_lag=1"],
     }
     # None of the peers has Muon, whose step is extra work.
-    ours = {name: [*words, "algorithm.muon_lr=0"] for name, words in ours.items()}
+    ours = {name: [*words, NO_MUON] for name, words in ours.items()}
     return {peer: [each | {"game": game} for each in tried] for peer, tried in peers.items()}, ours
 
 

@@ -140,13 +140,16 @@ class Camera(Busy):
 
 
 class Punctual(CartPoleEnv):
-    """The first copy to take a step creates this file."""
+    """The first copy to take a second step creates this file."""
 
     def __init__(self, file):
         super().__init__()
-        self.file = Path(file)
+        self.file, self.has_stepped = Path(file), False
 
     def step(self, action):
-        with suppress(FileExistsError):
-            self.file.touch(exist_ok=False)
+        # Before a run, troupe takes one step to look for an action mask.
+        if self.has_stepped:
+            with suppress(FileExistsError):
+                self.file.touch(exist_ok=False)
+        self.has_stepped = True
         return super().step(action)

@@ -4,8 +4,8 @@ from harness import train
 
 ONE_CORE_EACH = "actors.count=1", "learner.threads=1"
 RUNS = {
-    "a3c": ["pong-a3c", "algorithm.muon_lr=0", "actors.envs=64"],
-    "impala": ["pong-impala", "algorithm.muon_lr=0"],
+    "a3c": ["pong-a3c", NO_MUON, "actors.envs=64"],
+    "impala": ["pong-impala", NO_MUON],
     "apex": ["algorithm.name=apex", "env.id=ALE/Pong-v5", "replay.min_size=1000"],
     "es": ["algorithm.name=es", "env.id=Swimmer-v5", "algorithm.population=32"],
 }

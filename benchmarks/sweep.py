@@ -20,8 +20,8 @@ from limits import costs_of, limit, setup_of
 from live import steady_rate
 
 import troupe
-from actors.process import cpu_count
 from learner.algorithms import ALGORITHMS
+from replay_server.limits import cpu_count
 from troupe.experiments import parse_overrides
 
 SMALL_AND_LARGE = {

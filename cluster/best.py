@@ -7,7 +7,7 @@ from actors.errors import InputError
 from actors.policy import Policy
 from cluster.tally import Tally
 from learner import checkpoints
-from learner.checkpoints import Checkpoint
+from learner.checkpoints import Checkpoint, State
 
 
 class Best:
@@ -22,15 +22,14 @@ class Best:
         """A score counts only once it covers its full number of episodes."""
         score = self._tally.full_score
         if score is not None and (self._score is None or score >= self._score):
-            self._hold(score)
+            self._hold(score, {k: v.clone() for k, v in self._policy.weights_to_keep().items()})
 
-    def take_unsaved(self) -> Checkpoint | None:
-        if self._score is None:
-            self._hold(None)  # Until there is a score, the newest is the best guess.
+    def take_unsaved(self, newest: Checkpoint) -> Checkpoint | None:
+        if self._score is None:  # Until there is a score, the newest is the best guess.
+            self._hold(None, newest.weights)
         unsaved, self._unsaved = self._unsaved, None
         return unsaved
 
-    def _hold(self, score: float | None) -> None:
+    def _hold(self, score: float | None, weights: State) -> None:
         self._score, run = score, {"score": score, "env_steps": self._tally.env_steps}
-        weights = {name: tensor.clone() for name, tensor in self._policy.weights_to_keep().items()}
         self._unsaved = Checkpoint(self._policy.spec, weights, {}, run)

@@ -1,5 +1,6 @@
 """A packet as it travels from an actor: measured, and compressed if it crosses machines."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pickle import PickleBuffer
 
@@ -18,9 +19,11 @@ class Crate:
     small_parts: bytes
     # Ray hands arrays over without a copy. Bytes are compressed.
     large_parts: list[NDArray | bytes]
+    steps_so_far: int = 0  # In the actor's whole life
+    warnings: Sequence[str] = ()
 
     @classmethod
-    def of(cls, packet: Packet, compress: bool) -> "Crate":
+    def of(cls, packet: Packet, compress: bool) -> Crate:
         large_parts: list[NDArray | bytes] = []
 
         def is_small(buffer: PickleBuffer) -> bool:

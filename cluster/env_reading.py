@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import ExitStack
 from dataclasses import replace
 
 from actors.env_lookup import Factory, locate
@@ -16,9 +17,11 @@ from cluster.schema import Experiment
 log = logging.getLogger("troupe")
 
 
-def read_env(given: Experiment, settings: EnvSettings, factory: Factory | None) -> EnvFacts:
+def read_env(
+    given: Experiment, settings: EnvSettings, factory: Factory | None, keep: ExitStack | None
+) -> EnvFacts:
     if not given.cluster.is_joined:
-        return probe_env(find_env(settings, factory))
+        return probe_env(find_env(settings, factory), keep)
     # An env that asks for special resources may not even fail cleanly without them.
     if not (given.actors.gpus or given.actors.resources):
         try:

@@ -1,18 +1,25 @@
 """A log of JSON lines whose first value never falls. It can be cut back, and stays bounded."""
 
+import logging
 import mmap
+import re
 import shutil
 import threading
-from bisect import bisect_right
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+# What a crash or a failing disk leaves. After a run of NUL bytes, a whole line may follow.
+_DAMAGE = re.compile(rb"^(?!\{[ -~]*\}\r?$)(?:[^\n]*\0(?=\{[ -~]*\}\r?\n)|[^\n]*\n)", re.MULTILINE)
+log = logging.getLogger("troupe")
 
 
 def _first_value(line: bytes) -> float:
     """Infinity for a line that a crash or a full disk has torn."""
     try:
-        return float(line[line.index(b":") + 1 : line.index(b",")] if line.endswith(b"}\n") else "")
+        return float(
+            line[line.index(b":") + 1 : line.index(b",")] if line.rstrip().endswith(b"}") else ""
+        )
     except ValueError:
         return float("inf")
 
@@ -33,17 +40,24 @@ class LineLog:
         self._file, self._lock = path.open("a+b"), threading.Lock()
 
     def cut_back(self, value: float) -> None:
-        """Delete the lines whose first value is above this."""
+        """Delete the last lines, whose first value is above this, and any that are damaged."""
         if not self._file.tell():
             return
         with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as text:
-
-            def value_around(position: int) -> float:
-                begin = text.rfind(b"\n", 0, position) + 1
-                return _first_value(text[begin : text.find(b"\n", position) + 1])
-
-            size = bisect_right(range(len(text)), value, key=value_around)
+            size = text.rfind(b"\n") + 1
+            while size:
+                begin = text.rfind(b"\n", 0, size - 1) + 1
+                if _first_value(text[begin:size]) <= value:
+                    break
+                size = begin
+            mended, damaged = (
+                _DAMAGE.subn(b"", text[:size]) if _DAMAGE.search(text, 0, size) else (b"", 0)
+            )
         self._file.truncate(self._file.seek(size))
+        if damaged:
+            log.warning("%s is damaged in %d place(s), which are skipped.", self._path, damaged)
+            (partial := self._path.with_suffix(".tmp")).write_bytes(mended)
+            self._take_over(partial)
 
     def write(self, lines: str) -> None:
         with self._lock:
@@ -61,7 +75,8 @@ class LineLog:
         try:
             with self._path.open("rb") as source, partial.open("wb") as target:
                 source.seek(older)
-                line = source.readline() and source.readline()
+                source.readline()
+                line = next((each for each in source if _first_value(each) < float("inf")), b"")
                 # So that what is kept of the older lines takes another quarter.
                 spacing, due = _first_value(line) * len(line) / (self._max_bytes / 4), 0.0
                 for line in _lines(source, older):
@@ -72,11 +87,14 @@ class LineLog:
                     self._file.flush()
                     shutil.copyfileobj(source, target)
                     target.flush()
-                    partial.replace(self._path)
-                    self._file.close()
-                    self._file = self._path.open("a+b")
+                    self._take_over(partial)
         finally:
             partial.unlink(missing_ok=True)
 
     def close(self) -> None:
         self._file.close()
+
+    def _take_over(self, partial: Path) -> None:
+        partial.replace(self._path)
+        self._file.close()
+        self._file = self._path.open("a+b")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from actors.timing import Stopwatch
+from cluster.ending import has_enough_steps, limit_reached
 from cluster.pool import Delivered, Lost, Pool, Ready, Stalled
 from cluster.reporter import Reporter
 from cluster.saving import Saver
@@ -14,17 +15,6 @@ from learner.protocol import Learner
 _POLL_S = 0.1
 
 
-def limit_reached(stop: StopSettings, tally: Tally) -> str | None:
-    """The key of a limit at which the run should end now."""
-    if stop.score is not None and tally.has_reached(stop.score):
-        return "stop.return"
-    if stop.steps is not None and tally.env_steps >= stop.steps:
-        return "stop.steps"
-    if stop.seconds is not None and tally.seconds >= stop.seconds:
-        return "stop.seconds"
-    return None
-
-
 def run_loop(
     learner: Learner,
     pool: Pool,
@@ -34,13 +24,13 @@ def run_loop(
     saver: Saver,
     *,
     stop: StopSettings,
-    should_stop: Callable[[], bool],
+    is_interrupted: Callable[[], bool],
 ) -> None:
     roster, watch, figures = staffing.roster, Stopwatch(), None
-    while not should_stop():
+    while not (is_interrupted() or limit_reached(stop, tally)):
         for slot in staffing.adjust():
             learner.forget(slot)
-        for slot, order in learner.orders(roster.alive):
+        for slot, order in () if has_enough_steps(stop, tally) else learner.orders(roster.alive):
             pool.send(slot, order)
             roster.ordered(slot)
 
@@ -62,9 +52,12 @@ def run_loop(
                 case Stalled(slot, silent_s):
                     learner.forget(slot)
                     roster.stalled(slot, silent_s)
-                case Lost(slot, failure) if not should_stop():  # A signal may have hit actors too.
+                case Lost() if is_interrupted():
+                    pass  # A signal may have hit the actors too.
+                case Lost(slot, failure):
                     learner.forget(slot)
-                    roster.replace(slot, failure)
+                    is_over = limit_reached(stop, tally)
+                    (roster.lost_at_the_end if is_over else roster.replace)(slot, failure)
         staffing.count()
         if tally.episodes > episodes:
             saver.best.consider()
@@ -73,7 +66,7 @@ def run_loop(
         watch.lap("messages")
 
         if (figures := learner.update()) is not None:
-            tally.figures = figures
+            tally.figures = tally.figures | figures
             tally.updates, tally.trained_steps = learner.version, learner.trained_steps
         watch.lap("waiting" if figures is None else "learning")
         saver.save_if_due()

@@ -6,17 +6,18 @@ import re
 import torch
 
 from actors.errors import InputError
-from actors.process import cpu_count
+from actors.process import require_memory
 from cluster.controls import MAX_ACTORS
 from cluster.ray_start import joined_ray
 from cluster.schema import ActorSettings, Experiment, LearnerSettings
 from learner.protocol import AlgorithmSettings, Plan
-from replay_server.stores import free_memory
+from replay_server.limits import cpu_count, free_memory
 
 _MIN_COPIES_PER_ACTOR = 4
 # Where many actors may feed the learner at once, it must not drown in small packets.
 _MIN_COPIES_ON_A_CLUSTER = 16
 _ACTORS_ON_A_TYPICAL_WORKER = 16
+_BYTES_PER_PROCESS = 150e6  # With torch and Ray loaded, and before any env
 
 
 def gpu_count() -> int:
@@ -80,6 +81,7 @@ def share_cores(
         least = 1 if plan.learner == "dominates" else min(cores, 2)
         spare = cores if plan.learner == "takes_turns" else max(least, cores - threads)
         count = 1 if serial else max(1, int(min(spare / given.actors.cpus, fitting)))
+        count = min(count, max(1, int(free_memory() / (3 * _BYTES_PER_PROCESS))))
         if given.cluster.is_joined:
             count = _expected_on_cluster(given)
         useful = useful_actors(plan, _MIN_COPIES_PER_ACTOR if envs == "auto" else envs)
@@ -94,6 +96,8 @@ def share_cores(
             f"{given.actors.memory_gb:g} do not fit: this machine has {gpu_count()} CUDA GPUs and "
             f"{free_memory() / 1e9:.1f} GB free. Ask for less, or join a cluster."
         )
+    if given.cluster.address == "local":
+        require_memory(count * _BYTES_PER_PROCESS, f"{count:,} actors", "Lower actors.count.")
     if envs == "auto":
         envs = plan.copies
         if plan.shared_out:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from actors.errors import InputError
 from actors.policy import Arrays
-from actors.seeds import stream
+from actors.seeds import seed_globals, stream
 from actors.timing import Stopwatch, actor_watch
 from learner.protocol import Actor, ActorContext, Order, Packet, Params, Setup
 
@@ -21,12 +21,13 @@ class Job:
     threads: int
     resumes: int
 
-    def sharing(self, shared: Arrays) -> "Job":
+    def sharing(self, shared: Arrays) -> Job:
         return replace(self, setup=replace(self.setup, shared=shared))
 
     def build(self, slot: int, life: int, on_step: Callable[[], None]) -> Actor:
         rng = stream(self.setup.seed, self.resumes, slot, life)
         setup = replace(self.setup, source=self.setup.source.starting_at(slot * self.setup.copies))
+        seed_globals(setup.seed, self.resumes, slot, life)
         actor = self.make_actor(setup, ActorContext(rng, self.threads, on_step))
         actor_watch.lap("starting")
         actor_watch.take()
@@ -60,10 +61,6 @@ class Stalled(NamedTuple):
     silent_s: float
 
 
-class Abandoned(BaseException):
-    """Unwinds an actor's work when the run is to stop."""
-
-
 class Failure(NamedTuple):
     """An exception as text, since the user's exception class may not survive a trip."""
 
@@ -73,7 +70,7 @@ class Failure(NamedTuple):
     lost_node: bool = False  # Then the actor is not to blame
 
     @classmethod
-    def of(cls, error: BaseException) -> "Failure":
+    def of(cls, error: BaseException) -> Failure:
         if isinstance(error, InputError):
             return cls(str(error), is_input_error=True)
         return cls("".join(traceback.format_exception(error)))
@@ -104,6 +101,9 @@ class Pool(Protocol):
 
         It laps the time in which the learner was `waiting` for actors.
         """
+
+    def steps_in_progress(self) -> int:
+        """The env steps taken for packets that are still to come. Any thread may ask."""
 
     def unplaced(self) -> list[int]:
         """The slots whose actors have yet to find a node."""

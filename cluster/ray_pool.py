@@ -4,6 +4,8 @@ An actor that finds no place waits in Ray's queue, which is how the autoscaler l
 Unlike a request made to the autoscaler, that ends with the driver, however the driver ends.
 """
 
+import logging
+import re
 import time
 import uuid
 from collections import deque
@@ -14,7 +16,7 @@ import ray
 from ray.experimental.internal_kv import _internal_kv_del, _internal_kv_get
 
 from actors.timing import Stopwatch
-from cluster import placement
+from cluster import credentials, placement
 from cluster.pool import Delivered, Event, Failure, Job, Lost, Ready, Stalled
 from cluster.ray_worker import Parcel, RayWorker
 from cluster.schema import ActorSettings, Experiment
@@ -25,6 +27,7 @@ START_TIMEOUT_S = 600.0
 _CLOSE_TIMEOUT_S = 4.0
 _PULSES_PER_TIMEOUT, _LONGEST_PULSE_S = 8, 1.0
 _STALL_PULSES, _STALL_PATIENCE, _ORDERS_REMEMBERED = 3, 2.0, 200
+log = logging.getLogger("troupe")
 
 
 @dataclass
@@ -36,7 +39,8 @@ class _Member:
     stage: Literal["unplaced", "starting", "ready", "stalled"] = "unplaced"
     node: str = ""
     params: Params | None = None  # The last ones sent
-    pulse: bytes | None = None
+    pulse: bytes | None = None  # It begins with the steps of its whole life.
+    delivered_steps: int = 0
     began_at: float = 0.0  # When it could begin its oldest call
     heard_at: float = field(default_factory=time.monotonic)
     checked_at: float = 0.0
@@ -49,7 +53,8 @@ def worker_class(experiment: Experiment) -> Any:
         # A private Ray counts only GPUs. So any number of actors fits, and a cluster's experiment
         # runs unchanged.
         return ray.remote(num_cpus=0, **options)(RayWorker)
-    runtime_env: dict[str, Any] = {"env_vars": cluster.runtime_env.variables()}
+    sent = credentials.to_send(experiment.model_dump(include={"env", "network"}))
+    runtime_env: dict[str, Any] = {"env_vars": cluster.runtime_env.variables() | sent}
     # In a job, the actors inherit the packages that it was submitted with.
     if cluster.runtime_env.pip and not ray.get_runtime_context().runtime_env.has_pip():
         runtime_env["pip"] = cluster.runtime_env.requirements()
@@ -91,6 +96,7 @@ class RayPool:
         self._leaving: deque[tuple[float, _Member]] = deque()
         self._published: tuple[Params, ray.ObjectRef] | None = None
         self._order_times: deque[float] = deque(maxlen=_ORDERS_REMEMBERED)
+        self._warnings: set[str] = set()
 
     def start(self, slot: int, life: int) -> None:
         key, worker = f"troupe-pulse-{uuid.uuid4().hex}", self._worker
@@ -137,6 +143,12 @@ class RayPool:
         events += [self._check_pulse(slots[call], others_idle) for call in waiting]
         return [event for event in events if event is not None]
 
+    def steps_in_progress(self) -> int:
+        return sum(
+            max(0, int((member.pulse or b"0").split()[0]) - member.delivered_steps)
+            for member in list(self._members.values())
+        )
+
     def unplaced(self) -> list[int]:
         return [slot for slot, member in self._members.items() if member.stage == "unplaced"]
 
@@ -165,6 +177,12 @@ class RayPool:
         if member.stage != "starting":
             self._order_times.append(took_s)
             self._tally.received_bytes += answer.size
+            member.delivered_steps = answer.steps_so_far
+            for text in answer.warnings:
+                # Actors find the same fault with other numbers.
+                if (kind := re.sub(r"-?\d[\d.e+-]*", "", text)) not in self._warnings:
+                    self._warnings.add(kind)
+                    log.warning("%s", text)
         if member.stage == "ready":
             return Delivered(slot, answer.open())
         if member.calls:

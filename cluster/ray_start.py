@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import subprocess
 import sys
@@ -52,6 +53,16 @@ def environment(variables: Mapping[str, str | None]) -> Iterator[None]:
 
 
 @contextmanager
+def _deaf_to_hangups() -> Iterator[None]:
+    """Processes started within the block outlive the terminal, so that the run can still save."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
 def private_ray(
     cpus: int, gpus: int = 0, resources: dict[str, float] | None = None
 ) -> Iterator[str]:
@@ -91,7 +102,8 @@ def private_ray(
         stack.enter_context(patch("ray._private.utils.get_dashboard_dependency_error", ImportError))
         stack.callback(ray.shutdown)
         # Ray puts the working folder first on its workers' path, ahead of our packages.
-        with environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}), chdir(home):
+        own_home = environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()})
+        with own_home, chdir(home), _deaf_to_hangups():
             ray.init(
                 address="local",
                 num_cpus=cpus,

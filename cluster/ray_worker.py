@@ -1,6 +1,7 @@
 """The process in which Ray runs one actor."""
 
 import atexit
+import logging
 import os
 import platform
 import sys
@@ -9,6 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +25,12 @@ from actors.errors import InputError
 from actors.policy import Arrays
 from actors.process import compute_threads
 from actors.settings import EnvSettings
+from actors.timing import actor_watch
 from cluster import shipping
 from cluster.crates import Crate
-from cluster.pool import Abandoned, Failure, Job, serve
+from cluster.pool import Failure, Job, serve
 from cluster.ray_start import set_environment
-from learner.protocol import Params
+from learner.protocol import Abandoned, Params
 
 _CANCEL_CHECK_S = 0.2
 
@@ -41,7 +44,7 @@ class Surroundings:
     path: list[str]
 
     @classmethod
-    def here(cls) -> "Surroundings":
+    def here(cls) -> Surroundings:
         return cls(os.environ.get("HOME"), Path.cwd(), list(sys.path))
 
     def enter(self) -> None:
@@ -59,7 +62,7 @@ class Parcel:
     code: Surroundings | bytes
 
     @classmethod
-    def of(cls, contents: object, env: EnvSettings, is_private: bool) -> "Parcel":
+    def of(cls, contents: object, env: EnvSettings, is_private: bool) -> Parcel:
         named = [env.id, *(wrapper.name for wrapper in env.wrappers)]
         modules = [name.partition(":")[0] for name in named if ":" in name]
         code = Surroundings.here() if is_private else shipping.pack(modules)
@@ -90,6 +93,8 @@ class RayWorker:
         self._last_pulse = self._last_check = time.monotonic()
         self._resources = ExitStack()
         atexit.register(self.close)  # For a SIGTERM between orders
+        self._log = BufferingHandler(capacity=1000)  # The driver shows these, each once.
+        logging.getLogger("troupe").addHandler(self._log)
 
     def node(self) -> str:
         return ray.get_runtime_context().get_node_id()
@@ -115,7 +120,14 @@ class RayWorker:
 
     def collect(self, params: Params | None, task: Any) -> Crate | Failure:
         self._last_pulse = self._last_check = time.monotonic()
-        return self._guard(lambda: Crate.of(serve(self._actor, params, task), self._is_remote))
+
+        def work() -> Crate:
+            crate = Crate.of(serve(self._actor, params, task), self._is_remote)
+            warnings = [record.getMessage() for record in self._log.buffer]
+            self._log.flush()
+            return replace(crate, steps_so_far=actor_watch.steps, warnings=warnings)
+
+        return self._guard(work)
 
     def close(self) -> None:
         with suppress(Exception):  # An env that has failed may well fail to close.
@@ -142,4 +154,4 @@ class RayWorker:
             raise Abandoned
         if now - self._last_pulse > self._pulse_s:
             self._last_pulse = now
-            _internal_kv_put(self._pulse_key, repr(now))
+            _internal_kv_put(self._pulse_key, f"{actor_watch.steps} {now}")

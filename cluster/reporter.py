@@ -34,15 +34,16 @@ class Reporter:
     ) -> None:
         """`saved_s` is the time of the checkpoint being resumed; later lines are cut."""
         self._tally, self._show, self._warned, self._board_due_s = tally, show, False, 0.0
+        self._logs: dict[str, LineLog] = {}
+        self._board: Board | None = None
         most = settings.max_log_mb and settings.max_log_mb * 1e6
-        self._metrics, self._episodes = self._logs = (
-            LineLog(folder.metrics, most),
-            LineLog(folder.episodes, most),
-        )
-        if saved_s is not None:
-            self._metrics.cut_back(round(saved_s, 3))
-            self._episodes.cut_back(tally.env_steps)
-        self._board = Board(folder.path, None if saved_s is None else tally.env_steps)
+        for name, end in (("metrics", round(saved_s or 0, 3)), ("episodes", tally.env_steps)):
+            with self._tolerating():
+                self._logs[name] = LineLog(getattr(folder, name), most)
+                if saved_s is not None:
+                    self._logs[name].cut_back(end)
+        with self._tolerating():
+            self._board = Board(folder.path, None if saved_s is None else tally.env_steps)
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._tick, name="troupe-reporter", daemon=True)
         self._thread.start()
@@ -56,43 +57,50 @@ class Reporter:
         )
         if episodes:
             with self._tolerating():
-                self._episodes.write("".join(lines))
+                self._logs["episodes"].write("".join(lines))
 
     def report(self, is_tick: bool = False) -> None:
-        with self._lock, self._tolerating():
+        """It never raises, and each place that it writes to fails alone."""
+        with self._lock:
             if torch.cuda.is_initialized():
-                gpus = range(torch.cuda.device_count())
-                self._tally.gpu_memory_bytes = sum(map(torch.cuda.memory_reserved, gpus))
+                with self._tolerating():
+                    gpus = range(torch.cuda.device_count())
+                    self._tally.gpu_memory_bytes = sum(map(torch.cuda.memory_reserved, gpus))
             snapshot = self._tally.snapshot()
-            self._show(snapshot)
-            self._metrics.write(json.dumps(snapshot) + "\n")
-            for each in self._logs:
-                each.flush()
-            if not is_tick or snapshot["seconds"] >= self._board_due_s:
+            with self._tolerating():
+                self._logs["metrics"].write(json.dumps(snapshot) + "\n")
+            for each in self._logs.values():
+                with self._tolerating():
+                    each.flush()
+            if self._board and (not is_tick or snapshot["seconds"] >= self._board_due_s):
                 self._board_due_s = snapshot["seconds"] * (1 + _BOARD_SPACING)
-                self._board.write(snapshot)
+                with self._tolerating():
+                    self._board.write(snapshot)
+            with self._tolerating():
+                self._show(snapshot)
 
     def close(self) -> None:
         self._closing.set()
         self._thread.join()
         self.report()
-        for each in (*self._logs, self._board):
+        for each in (*self._logs.values(), self._board):
             with self._tolerating():
-                each.close()
+                if each:
+                    each.close()
 
     def _tick(self) -> None:
         while not self._closing.wait(_INTERVAL_S):
             self.report(is_tick=True)
-            for each in self._logs:
+            for each in self._logs.values():
                 with self._tolerating():
                     each.thin()
 
     @contextmanager
     def _tolerating(self) -> Iterator[None]:
-        """A log that cannot be written must not hide what the run itself has to say."""
+        """A log that cannot be written must not cost training, or hide what the run has to say."""
         try:
             yield
-        except OSError as error:
+        except Exception as error:
             if not self._warned:
-                log.warning("The run's logs could not be written: %s.", error.strerror)
+                log.warning("The run's logs could not be written: %s", error)
             self._warned = True

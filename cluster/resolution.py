@@ -1,25 +1,30 @@
 """Filling in every `auto` from the env and the machine, before anything starts."""
 
+import json
+import math
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 from actors.env_lookup import Factory
-from actors.errors import InputError
+from actors.errors import InputError, RunError
 from actors.networks import NETWORKS, min_side
 from actors.observations import ObservationCodec
 from actors.policy import Policy, PolicySpec
-from actors.process import torch_threads
+from actors.process import require_memory, torch_threads
 from actors.settings import EnvSettings, NetworkSettings
 from actors.spaces import Description
+from cluster.credentials import with_references
 from cluster.env_reading import read_env
 from cluster.machine import choose_device, share_cores, useful_actors
 from cluster.schema import Experiment, ReplaySettings
 from cluster.validation import Tree, did_you_mean, validate
-from learner.protocol import AlgorithmSettings, ReplayNeeds, Setup
+from learner.protocol import AlgorithmSettings, Plan, ReplayNeeds, Setup
 from replay_server.client import MAX_SHARDS
 from replay_server.housing import choose_store
 
 _AUTO_MAX_PIXELS = 128 * 128
+_BYTES_PER_STEP = 24  # Beside its observation
 _MACHINE_KEYS = [
     ("actors", "count"),
     ("actors", "envs"),
@@ -35,15 +40,25 @@ class Resolved:
     setup: Setup[Any]
     machine_keys: list[str]  # Those chosen for this machine, to be chosen again on another
     most_actors: int  # If their count follows a cluster, the most that are of use; else 0
+    config: Tree  # The experiment as it may be stored
+    first_update_steps: int | None  # Unknown where whole episodes are played
+    learning_wrapper: str | None
 
 
-def resolve(tree: Tree, factory: Factory | None = None) -> Resolved:
+def resolve(
+    tree: Tree,
+    factory: Factory | None = None,
+    *,
+    stored: Tree | None = None,
+    keep: ExitStack | None = None,
+) -> Resolved:
+    """`stored` is the config of a run that this one repeats or resumes. `keep` is `probe_env`'s."""
     given = validate(tree)
     given.stop.require_limit()
     kind = type(given.algorithm)
     device = choose_device(given.learner.device, given.algorithm)
 
-    facts = read_env(given, _env_settings(given), factory)
+    facts = read_env(given, _env_settings(given), factory, keep)
     source, is_box = facts.source, facts.actions["kind"] == "box"
     if is_box and (kind.head == "q" or not kind.serves_box_actions):
         raise InputError(
@@ -51,13 +66,17 @@ def resolve(tree: Tree, factory: Factory | None = None) -> Resolved:
             "acts in a Box. Use another, such as ppo."
         )
     network = _network(given.network, facts.observations, given.algorithm)
-    has_images = bool(ObservationCodec(facts.observations, min_side(network.name)).images)
+    has_images = bool(_images(network, facts.observations, min_side(network.name)))
     defaults = (
         (kind.box_defaults if is_box else {})
         | (kind.image_defaults if has_images else {})
         | (kind.atari_defaults if source.settings.atari else {})
     )
+    env = source.settings
+    if env.atari and env.clip_rewards and not env.wrappers and "scale_rewards" in kind.model_fields:
+        defaults["scale_rewards"] = False  # Every reward is 1 or -1 already.
     algorithm = validate(tree, defaults).algorithm
+    _refuse_unused_keys(algorithm, defaults, (stored or {}).get("algorithm") or {})
     spec = PolicySpec(
         observations=facts.observations,
         actions=facts.actions,
@@ -70,11 +89,12 @@ def resolve(tree: Tree, factory: Factory | None = None) -> Resolved:
         lstm_size=network.lstm_size if network.lstm else 0,
         max_pixels=None if network.max_pixels == "auto" else network.max_pixels,
         network_kwargs=network.kwargs,
+        image_channels=network.image_channels,
         **algorithm.policy_options(),
     )
     # Threads that torch started now would never take over the flushing of denormals.
     with torch_threads(1):
-        Policy(spec)  # Refuses what the network cannot serve.
+        policy = Policy(spec)  # Refuses what the network cannot serve.
         plan = algorithm.plan(spec)
     heavy = has_images or max(spec.hidden, default=0) >= 256
     actors, learner = share_cores(given, plan, device, heavy)
@@ -90,7 +110,61 @@ def resolve(tree: Tree, factory: Factory | None = None) -> Resolved:
     setup = Setup(algorithm, source, spec, given.seed, int(actors.envs), **computing)
     follows = given.cluster.is_joined and given.actors.count == "auto"
     most_actors = useful_actors(plan, setup.copies) if follows else 0
-    return Resolved(experiment, setup, machine_keys, most_actors)
+    _require_room(experiment, plan, policy)
+    config = with_references(experiment.model_dump(), tree)
+    first_update = _first_update_steps(experiment, plan)
+    return Resolved(
+        experiment, setup, machine_keys, most_actors, config, first_update, facts.learning_wrapper
+    )
+
+
+def _refuse_unused_keys(algorithm: AlgorithmSettings, defaults: Tree, stored: Tree) -> None:
+    """A run's own config lists every key, also those that have had no effect in it."""
+    fields = type(algorithm).model_fields
+    problems = [
+        f"algorithm.{key} would be ignored without {needed}. Set that, or leave {key} at its "
+        f"default of {json.dumps(default)}."
+        for key, needed in algorithm.unused_keys().items()
+        for default in [defaults.get(key, fields[key].default)]
+        if getattr(algorithm, key) not in (default, stored.get(key, default))
+    ]
+    if problems:
+        raise InputError("\n".join(problems))
+
+
+def _first_update_steps(experiment: Experiment, plan: Plan) -> int | None:
+    if not plan.unroll:
+        return None
+    packet, count = plan.unroll * int(experiment.actors.envs), int(experiment.actors.count)
+    needed = plan.unroll * plan.copies if plan.shared_out else 0
+    needed = int(experiment.replay.min_size) if experiment.replay else needed
+    return packet * max(count, math.ceil(needed / packet))
+
+
+def _require_room(experiment: Experiment, plan: Plan, policy: Policy) -> None:
+    weights, each = len(policy.flat), policy.observations.nbytes + _BYTES_PER_STEP
+    require_memory(  # With their gradient, the optimiser's two moments, and a checkpoint's copy
+        24 * weights, f"Training {weights:,} weights", "Lower network.hidden or network.max_pixels."
+    )
+    if not plan.unroll:
+        return
+    steps = plan.unroll * int(experiment.actors.envs)
+    remedy = "Lower algorithm.unroll or actors.envs."
+    require_memory(2 * steps * each, f"A packet of {steps:,} steps", remedy)
+    if size := getattr(experiment.algorithm, "batch_size", 0):
+        require_memory(8 * size * each, f"Batches of {size:,}", "Lower algorithm.batch_size.")
+    elif plan.shared_out:
+        steps = plan.unroll * plan.copies
+        try:
+            require_memory(2 * steps * each, f"a batch of {steps:,} steps", "")
+        except InputError as error:
+            raise RunError(
+                f"The run would end without any update: {error}Lower algorithm.batch_steps."
+            ) from None
+
+
+def _images(network: NetworkSettings, observations: Description, side: int | None) -> list[Any]:
+    return ObservationCodec(observations, side, channels=network.image_channels).images
 
 
 def _replay(
@@ -147,7 +221,7 @@ def _network(
     name, max_pixels = given.name, given.max_pixels
     if name == "auto":
         smallest = min_side("small_cnn") or 0
-        images = ObservationCodec(observations, smallest).images if given.hidden is None else []
+        images = _images(given, observations, smallest) if given.hidden is None else []
         side = min((min(image.shape[1:]) for image in images), default=0)
         name = "nature" if side >= 64 else "small_cnn" if side >= smallest else "mlp"
     elif name not in NETWORKS and ":" not in name:
@@ -161,6 +235,8 @@ def _network(
     for key, is_ignored in {
         "hidden": given.hidden is not None and name != "mlp",
         "max_pixels": max_pixels and not convolves,
+        "image_channels": given.image_channels in ("first", "last")
+        and not _images(given, observations, min_side(name)),
         "kwargs": given.kwargs and name in NETWORKS,
         "lstm_size": not given.lstm and given.lstm_size != NetworkSettings().lstm_size,
     }.items():
@@ -173,7 +249,7 @@ def _network(
             f"network.lstm: {algorithm.name} cannot train an LSTM. Use a3c, impala, ppo or pqn, "
             "or let the policy see the past by env.frame_stack."
         )
-    if convolves and not ObservationCodec(observations, min_side(name)).images:
+    if convolves and not _images(given, observations, min_side(name)):
         raise InputError(
             f"network.name: {name} needs images of {min_side(name)} pixels a side or more, and "
             "this env's observations hold none. Use network.name=mlp."

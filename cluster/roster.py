@@ -75,15 +75,23 @@ class Roster:
 
     def ordered(self, slot: int) -> None:
         self._slots[slot].orders += 1
+        self._tally.open_orders += 1
 
     def delivered(self, slot: int) -> None:
         self._slots[slot].orders -= 1
+        self._tally.open_orders -= 1
         self._slots[slot].packets += 1
 
     def stalled(self, slot: int, silent_s: float) -> None:
         who = self._name(slot, self._slots[slot].node)
         log.warning("%s has been silent for %.0f s. The others go on without it.", who, silent_s)
         self._bench(slot)
+
+    def lost_at_the_end(self, slot: int, failure: Failure) -> None:
+        """Count and report it, but start no other and fail no run for it."""
+        log.warning("%s failed:\n%s", self._name(slot, failure.node), failure.cause.strip())
+        self._bench(slot)
+        self._tally.actor_restarts += 1
 
     def replace(self, slot: int, failure: Failure) -> None:
         """Have `resize` start another actor with a fresh seed, or raise if all fail every time."""
@@ -125,6 +133,7 @@ class Roster:
         if slot in self.alive:
             self.alive.remove(slot)
         self._tally.dropped_packets += self._slots[slot].orders
+        self._tally.open_orders -= self._slots[slot].orders
         self._slots[slot].orders = 0
 
     def _is_proven(self, slot: _Slot) -> bool:

@@ -43,7 +43,7 @@ class RunFolder:
         self.copied = self.path / ".copied"
 
     @classmethod
-    def named(cls, name: str) -> "RunFolder":
+    def named(cls, name: str) -> RunFolder:
         """Make `runs/<name>-<time>`, with a number after it if that is taken."""
         stem = dated(name)
         for attempt in itertools.count(1):
@@ -75,7 +75,7 @@ class RunFolder:
                 "printed."
             )
 
-    def load_checkpoint(self, best: bool = False) -> "Checkpoint":
+    def load_checkpoint(self, best: bool = False) -> Checkpoint:
         from learner import checkpoints  # It needs torch, for which `troupe status` must not wait.
 
         self.require_checkpoint()
@@ -131,9 +131,25 @@ class RunFolder:
         YAML().dump(settings, text)
         write_whole(self.config, text.getvalue())
 
-    def write_status(self, state: str, metrics_url: str | None) -> None:
-        status = {"pid": os.getpid(), "state": state, "metrics_url": metrics_url}
-        write_whole(self.status, json.dumps(status | {"format": FORMAT_VERSION}) + "\n")
+    def write_status(self, state: str, metrics_url: str | None, **more: object) -> None:
+        status = {"pid": os.getpid(), "state": state, "metrics_url": metrics_url, **more}
+        text = json.dumps(status | {"format": FORMAT_VERSION}) + "\n"
+        try:
+            write_whole(self.status, text)
+        except RunError:
+            if state != "failed":
+                raise
+            # A full disk still allows writing over a file.
+            with suppress(OSError), self.status.open("r+") as file:
+                file.truncate(file.write(text))
+
+    def set_best_aside(self, env_steps: int) -> Path | None:
+        """Keep the best policy so far under another name."""
+        names = (
+            f"best-until-{env_steps}{f'-{n}' * bool(n)}.safetensors" for n in itertools.count()
+        )
+        free = next(self.path / name for name in names if not (self.path / name).exists())
+        return self.best.replace(free) if self.best.exists() else None
 
     def _unwritable(self, error: OSError) -> InputError:
         return InputError(f"out: cannot write to {self.path} ({error.strerror}). Choose another.")
@@ -142,7 +158,10 @@ class RunFolder:
 def write_whole(path: Path, text: str) -> None:
     partial = path.with_suffix(".tmp")
     try:
-        partial.write_text(text, encoding="utf-8")
+        with partial.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
         raise RunError(f"Could not write {path}: {error.strerror}.") from error

@@ -1,9 +1,14 @@
 """Taking checkpoints. Training pauses only for the copy; a thread writes it, and the replay."""
 
+import logging
+import math
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
+from actors.errors import RunError
+from cluster import credentials
 from cluster.best import Best
 from cluster.mirror import Mirror
 from cluster.replay import RunReplay
@@ -14,6 +19,9 @@ from cluster.tally import Tally
 from learner import checkpoints
 from learner.checkpoints import Checkpoint, State, detached
 from learner.protocol import Learner
+
+_RESERVE_EVERY_S = 10.0
+log = logging.getLogger("troupe")
 
 
 class Saver:
@@ -36,6 +44,9 @@ class Saver:
         self._replay, self._mirror = replay, mirror
         self._thread = ThreadPoolExecutor(1, "troupe-saver")
         self._writing: Future[None] | None = None
+        # A GPU that has failed gives nothing back, so a recent copy waits on the host.
+        self._reserve: Checkpoint | None = None
+        self._reserve_due_at = math.inf if learner.policy.flat.is_cpu else 0.0
         self.close = self._thread.shutdown
 
     def save_if_due(self) -> None:
@@ -44,18 +55,40 @@ class Saver:
             return
         self._finish()
         if time.monotonic() - self._tally.saved_at >= self._settings.every_s:
-            self._begin()
+            self._begin(self._copy())
+        elif time.monotonic() >= self._reserve_due_at:
+            self._reserve, self._reserve_due_at = self._copy(), time.monotonic() + _RESERVE_EVERY_S
 
     def save(self) -> None:
-        self._finish()
-        self._begin()
+        with suppress(RunError):  # This one takes the place of the last, if that has failed.
+            self._finish()
+        self._begin(self._copy())
         self._finish()
 
-    def _begin(self) -> None:
+    def save_after_failure(self) -> None:
+        """Save the last good state. It raises nothing, which would hide the failure itself."""
+        try:
+            try:
+                self.save()
+            except Exception:
+                if not self._reserve:
+                    raise
+                self._begin(self._reserve)
+                self._finish()
+        except Exception as error:
+            log.warning("The newest state could not be saved. %s", error)
+
+    def _copy(self) -> Checkpoint:
         self._reporter.report()
         policy, run = self._learner.policy, self._run | {"tally": self._tally.state_dict()}
-        parts = map(detached, (policy.weights_to_keep(), self._learner.state_dict(), run))
-        checkpoint, best = Checkpoint(policy.spec, *parts), self.best.take_unsaved()
+        run["config"] = credentials.withheld(run["config"])
+        weights, *rest = map(detached, (policy.weights_to_keep(), self._learner.state_dict(), run))
+        if not all(weights[name].isfinite().all() for name, _ in policy.named_parameters()):
+            raise RunError("The weights are no longer finite. Earlier checkpoints are whole.")
+        return Checkpoint(policy.spec, weights, *rest)
+
+    def _begin(self, checkpoint: Checkpoint) -> None:
+        self._reserve, best = None, self.best.take_unsaved(checkpoint)
         self._writing = self._thread.submit(self._write, checkpoint, best)
 
     def _finish(self) -> None:

@@ -20,6 +20,7 @@ from actors.settings import (
     Whole,
 )
 from cluster.controls import MAX_ACTORS
+from cluster.credentials import REDIS_PASSWORD
 from learner.protocol import AlgorithmSettings
 from replay_server.client import MAX_SHARDS
 from replay_server.stores import check_url, without_password
@@ -68,7 +69,7 @@ class ReplaySettings(Settings):
     store: Literal["auto", "redis", "memory"] = "auto"
     shards: Annotated[Count, Field(le=MAX_SHARDS)] | Auto = "auto"
     redis_url: str | list[str] | None = Field(None, repr=False)
-    redis_password_env: str = "TROUPE_REDIS_PASSWORD"
+    redis_password_env: str = REDIS_PASSWORD
     resources: dict[Name, Annotated[Positive, Field(ge=1e-3)]] = Field(default_factory=dict)
 
     @property
@@ -151,16 +152,6 @@ class CheckpointSettings(Settings):
     every_s: Positive = 300.0
     keep: Count = 3
     mirror: Name | None = None
-
-    @field_validator("mirror")
-    @classmethod
-    def _holds_no_password(cls, url: str | None) -> str | None:
-        if url and re.search(r"://[^/]*:[^/]*@", url):
-            raise ValueError(
-                "checkpoint.mirror holds a password, which would be saved with the run. Give it "
-                "by the environment, or in fsspec's own configuration."
-            )
-        return url
 
 
 class MetricsSettings(Settings):

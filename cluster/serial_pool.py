@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from actors.timing import Stopwatch
-from cluster.pool import Abandoned, Delivered, Event, Failure, Job, Lost, Ready, serve
-from learner.protocol import Actor, Order
+from actors.timing import Stopwatch, actor_watch
+from cluster.pool import Delivered, Event, Failure, Job, Lost, Ready, serve
+from learner.protocol import Abandoned, Actor, Order
 
 
 class SerialPool:
@@ -16,6 +16,7 @@ class SerialPool:
         self.setup = job.setup
         self._actors: dict[int, Actor] = {}
         self._work: deque[tuple[int, int | Order]] = deque()  # A life to begin, or an order
+        self._steps_before = actor_watch.steps
 
     def start(self, slot: int, life: int) -> None:
         self._work.append((slot, life))
@@ -38,6 +39,9 @@ class SerialPool:
         watch.lap("waiting")
         return events
 
+    def steps_in_progress(self) -> int:
+        return actor_watch.steps - self._steps_before
+
     def unplaced(self) -> list[int]:
         return []
 
@@ -49,13 +53,16 @@ class SerialPool:
         slot, work = self._work.popleft()
         try:
             if isinstance(work, Order):
-                return [Delivered(slot, serve(self._actors[slot], work.params, work.task))]
+                packet = serve(self._actors[slot], work.params, work.task)
+                self._steps_before = actor_watch.steps
+                return [Delivered(slot, packet)]
             self._actors[slot] = self._job.build(slot, work, self._on_step)
             return [Ready(slot)]
         except Abandoned:
             return []
         except (Exception, SystemExit) as error:
             self.retire(slot)
+            self._steps_before = actor_watch.steps
             return [Lost(slot, Failure.of(error))]
 
     def _on_step(self) -> None:

@@ -1,4 +1,4 @@
-"""Turning SIGINT and SIGTERM into an orderly stop."""
+"""Turning SIGINT, SIGTERM and SIGHUP into an orderly stop."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Self
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Interrupted(KeyboardInterrupt):
@@ -26,6 +26,8 @@ class StopSignals:
         # Python lets only the main thread handle signals.
         on_main_thread = threading.current_thread() is threading.main_thread()
         self._before = {s: signal.getsignal(s) for s in _SIGNALS if on_main_thread}
+        if self._before.get(signal.SIGHUP) == signal.SIG_IGN:  # As under nohup
+            del self._before[signal.SIGHUP]
 
     def install(self) -> None:
         for signum in self._before:

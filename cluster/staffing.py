@@ -23,7 +23,7 @@ class Staffing:
         self,
         resolved: Resolved,
         pool: Pool,
-        fleet: "Fleet | None",
+        fleet: Fleet | None,
         tally: Tally,
         controls: Controls,
         on_scale: Callable[[int], None],

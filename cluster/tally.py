@@ -3,6 +3,7 @@
 import math
 import time
 from collections import deque
+from collections.abc import Callable
 from statistics import fmean
 from typing import Any
 
@@ -31,6 +32,8 @@ class Tally:
         self.env_steps = self.trained_steps = self.updates = self.episodes = 0
         self.actor_restarts = self.dropped_packets = self.sent_bytes = self.received_bytes = 0
         self.actors = self.actors_wanted = self.actors_unplaced = self.gpu_memory_bytes = 0
+        self.open_orders = 0
+        self.steps_in_progress: Callable[[], int] = int
         self.return_mean: float | None = None
         self.figures: Metrics = {}  # The learner's
         self.replay_figures: Metrics = {}
@@ -84,6 +87,7 @@ class Tally:
             "seconds": round(self.seconds, 3),
             **dict(reversed(counters.items())),
             **{name: getattr(self, name) for name in _GAUGES},
+            "steps_in_progress": self.steps_in_progress(),
             "checkpoint_age_seconds": round(time.monotonic() - self.saved_at, 1),
             **self._info_means,
             **{name: value for name, value in figures.items() if math.isfinite(value)},

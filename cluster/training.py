@@ -1,7 +1,9 @@
 """One command's worth of training: wiring the parts together, and taking them down again."""
 
+import json
 import logging
 import uuid
+import zlib
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
@@ -12,8 +14,10 @@ import torch
 
 from actors.errors import InputError, RunError
 from actors.process import compute_threads
+from cluster import credentials
 from cluster.controls import Controls
-from cluster.loop import limit_reached, run_loop
+from cluster.ending import is_out_of_time, limit_reached, require_an_update
+from cluster.loop import run_loop
 from cluster.machine import gpu_count
 from cluster.mirror import Mirror, url_of
 from cluster.pool import Job, Pool
@@ -29,9 +33,10 @@ from cluster.serial_pool import SerialPool
 from cluster.signals import Interrupted, StopSignals
 from cluster.staffing import Staffing
 from cluster.tally import Snapshot, Tally
+from cluster.validation import Tree
 from learner.algorithms import find_algorithm
 from learner.checkpoints import Checkpoint, State
-from learner.protocol import ReplayAccess
+from learner.protocol import Learner, ReplayAccess
 
 if TYPE_CHECKING:
     from cluster.fleet import Fleet
@@ -61,12 +66,14 @@ def run_training(
     experiment, tally, before = resolved.experiment, Tally(started), resumed.run if resumed else {}
     run: State = {
         "id": before.get("id") or uuid.uuid4().hex,
-        "config": experiment.model_dump() | {"out": str(folder.path)},
+        "config": resolved.config | {"out": str(folder.path)},
         "machine_keys": resolved.machine_keys,
         "resumes": before.get("resumes", -1) + 1,
     }
+    task = _task(run["config"])
+    is_new_task = bool(resumed) and _has_changed(task, before["config"], folder)
     if resumed:
-        tally.load_state_dict(before["tally"])
+        tally.load_state_dict(before["tally"] | ({"scores": []} if is_new_task else {}))
     if not resolved.most_actors:
         copies = int(experiment.actors.count) * resolved.setup.copies
         tally.cover(experiment.algorithm.scored_copies(copies))
@@ -85,6 +92,7 @@ def run_training(
             return is_interrupted() or bool(limit_reached(experiment.stop, tally))
 
         # A run that is over already needs no Ray.
+        was_over = bool(resumed) and should_stop()
         host = None if should_stop() else _open_cluster(experiment, stack)
         signals.install()  # Ray has put in a SIGTERM handler of its own.
         replay = None
@@ -97,9 +105,12 @@ def run_training(
         if experiment.learner.device != "cpu":
             stack.enter_context(torch.cuda.device(experiment.learner.device))
         algorithm = find_algorithm(experiment.algorithm.name)
-        learner = stack.enter_context(
-            closing(algorithm.learner(pool.setup, experiment.learner.device))
+        tally.steps_in_progress = pool.steps_in_progress
+        setup = replace(
+            pool.setup,
+            should_stop=lambda: is_interrupted() or is_out_of_time(experiment.stop, tally),
         )
+        learner = stack.enter_context(closing(algorithm.learner(setup, experiment.learner.device)))
         if resumed:
             learner.policy.load_state_dict(resumed.weights)
             learner.load_state_dict(resumed.learner)
@@ -109,9 +120,12 @@ def run_training(
         # Nothing is written until here, so bad input leaves the folder as it was.
         state = "failed"
 
-        def write_final_status() -> None:
-            with suppress(RunError):  # A full disk has been reported already.
-                folder.write_status(state, None)
+        def write_final_status(_: object, error: BaseException | None, __: object) -> None:
+            cause = error and credentials.hide(
+                str(error).strip().rpartition("\n")[2] or repr(error)
+            )
+            with suppress(RunError):
+                folder.write_status(state, None, error=cause and cause[:500], task=_digest(task))
 
         def keep_count(count: int) -> None:
             run["config"]["actors"] |= {"count": count, "max": None}
@@ -120,8 +134,10 @@ def run_training(
 
         folder.copied.unlink(missing_ok=True)
         folder.write_config(run["config"])
-        folder.write_status("running", url)
-        stack.callback(write_final_status)
+        if is_new_task and (kept := folder.set_best_aside(tally.env_steps)):
+            log.info("The env has changed, so the score starts afresh. The old best is %s.", kept)
+        folder.write_status("running", url, task=_digest(task))
+        stack.push(write_final_status)
         saved_s = before["tally"]["seconds"] if resumed else None
         reporter = Reporter(folder, experiment.metrics, tally, show, saved_s)
         stack.callback(reporter.close)
@@ -130,27 +146,53 @@ def run_training(
             learner=learner, tally=tally, reporter=reporter, replay=replay, mirror=mirror,
         )  # fmt: skip
         stack.callback(saver.close)
-        if not resumed:
+        if is_new_task or not resumed:
             saver.save()  # So that the run can be resumed whenever it is killed.
         elif mirror:
             mirror.send(folder.checkpoints / before["file"], before.get("replay"))
-        if not should_stop():
-            log.info("%s Run folder: %s", _describe(resolved, replay), folder.path)
+        if not was_over:
+            log.info("%s Run folder: %s", _describe(resolved, learner, replay), folder.path)
             staffing = Staffing(resolved, pool, fleet, tally, controls, keep_count)
             try:
                 run_loop(
                     learner, pool, staffing, tally, reporter, saver,
-                    stop=experiment.stop, should_stop=should_stop,
+                    stop=experiment.stop, is_interrupted=is_interrupted,
                 )  # fmt: skip
-            except (InputError, RunError):
-                saver.save()
+            except BaseException:
+                saver.save_after_failure()
                 raise
             saver.save()
-        state = "stopped" if is_interrupted() else "finished"
         limit, metrics = limit_reached(experiment.stop, tally), tally.snapshot()
+        if limit and not (was_over or is_interrupted()):
+            require_an_update(limit, tally, resolved.first_update_steps)
+        state = "stopped" if is_interrupted() else "finished"
     if state == "stopped" and signals.received:
         raise Interrupted(signals.received, folder.path)
     return Run(folder.path, limit or "troupe stop", metrics)
+
+
+def _task(config: Tree) -> Tree:
+    """The settings on which the meaning of a score depends."""
+    env = {"wrappers": [], "frame_stack": 1, "action_mask": False} | config["env"]
+    keys = "id", "kwargs", "wrappers", "frame_stack", "action_mask", "backend"
+    atari = env["atari"] and env["atari"] | {"life_loss": False}
+    limit = config["algorithm"].get("max_episode_steps")
+    return {"env": {key: env[key] for key in keys} | {"atari": atari}, "limit": limit}
+
+
+def _digest(task: Tree) -> int:
+    return zlib.crc32(json.dumps(task, sort_keys=True).encode())
+
+
+def _has_changed(task: Tree, saved_config: Tree, folder: RunFolder) -> bool:
+    """A checkpoint lacks the env's text arguments, so the status file has a digest of them."""
+    with suppress(InputError):
+        if folder.read_status().get("task", _digest(task)) != _digest(task):
+            return True
+    try:
+        return credentials.restored(_task(saved_config), task) != task
+    except InputError:
+        return True
 
 
 def _open_cluster(experiment: Experiment, stack: ExitStack) -> str | None:
@@ -172,7 +214,7 @@ def _open_pool(
     should_stop: Callable[[], bool],
     host: str | None,
     stack: ExitStack,
-) -> tuple[Pool, "Fleet | None"]:
+) -> tuple[Pool, Fleet | None]:
     experiment, setup = resolved.experiment, replace(resolved.setup, replay=replay)
     threads = max(1, int(experiment.actors.cpus if host else experiment.learner.threads))
     job = Job(find_algorithm(experiment.algorithm.name).actor, setup, threads, resumes)
@@ -186,12 +228,18 @@ def _open_pool(
     return pool, Fleet(resolved, pool, stack) if experiment.cluster.is_joined else None
 
 
-def _describe(resolved: Resolved, replay: RunReplay | None) -> str:
+def _describe(resolved: Resolved, learner: Learner, replay: RunReplay | None) -> str:
     experiment, actors = resolved.experiment, resolved.experiment.actors
     count = "as many actors as fit" if resolved.most_actors and not actors.max else actors.count
+    images = "".join(
+        " on images of {1}x{2} with {0} channels".format(*part.image)
+        + (" (last axis)" if part.has_channels_last else "")
+        for part in learner.policy.observations.parts
+        if part.image
+    )
     return (
         f"Training {experiment.algorithm.name} on {experiment.env.id} "
-        f"with {experiment.network.name}: {count} x {actors.envs} envs "
+        f"with {experiment.network.name}{images}: {count} x {actors.envs} envs "
         f"({experiment.cluster.address}), "
         f"learner on {experiment.learner.device}.{f' {replay.description}' if replay else ''}"
     )

@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 
 from actors.errors import InputError
 from actors.settings import Settings
+from cluster.credentials import expanded
 from cluster.schema import Experiment
 from learner.algorithms import ALGORITHMS, find_algorithm
 from replay_server.stores import without_password
@@ -31,6 +32,7 @@ def validate(tree: Tree, algorithm_defaults: Tree | None = None) -> Experiment:
         if value is not None or key not in Experiment.model_fields
     }
     problems: dict[str, list[str]] = {}
+    given, tree = tree, expanded(tree)
     section = tree["algorithm"]
     name = section.get("name") if isinstance(section, dict) else None
     is_known = isinstance(name, str) and (name in ALGORITHMS or ":" in name)
@@ -41,7 +43,7 @@ def validate(tree: Tree, algorithm_defaults: Tree | None = None) -> Experiment:
             return model.model_validate(values)
         except ValidationError as error:
             for details in error.errors():
-                key, text = _explain(details, prefix, tree, name if chosen else None)
+                key, text = _explain(details, prefix, given, name if chosen else None)
                 problems.setdefault(key, []).append(text)
 
     algorithm = chosen and check(chosen, (algorithm_defaults or {}) | section, "algorithm")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -39,7 +39,7 @@ class Payload:
     return_moments: Moments | None
 
 
-class PolicyActor(Generic[RateT]):
+class PolicyActor[RateT: RateSettings]:
     """Subclasses write `collect`, whose task is the number of steps learned from so far."""
 
     def __init__(self, setup: Setup[RateT], context: ActorContext) -> None:

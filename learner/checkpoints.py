@@ -13,12 +13,13 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from actors.errors import InputError, RunError
 from actors.policy import Policy, PolicySpec
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _DAMAGE = (safetensors.SafetensorError, OSError, KeyError, ValueError)
 log = logging.getLogger("troupe")
 
@@ -34,7 +35,9 @@ class Checkpoint:
     run: State
 
     def policy(self) -> Policy:
-        policy = Policy(self.spec)
+        # Building layers would draw from the caller's generator.
+        with torch.random.fork_rng(devices=[]):
+            policy = Policy(self.spec)
         policy.load_state_dict(self.weights)
         return policy
 
@@ -119,6 +122,9 @@ def _load(path: Path) -> Checkpoint:
         for key in branches:
             branch = branch[key]
         branch[leaf] = tensor
+    if int(metadata["format"]) < 3:  # Their images have channels along the shorter end axis.
+        state["spec"]["image_channels"] = "shorter"
+        state["run"]["config"]["network"]["image_channels"] = "shorter"
     return Checkpoint(**state | {"spec": PolicySpec(**state["spec"])})
 
 

@@ -5,13 +5,13 @@ plays the same trials from the same seeds instead, and the first answer counts.
 """
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 _PATIENCE, _MIN_PATIENCE_S = 2.0, 0.25
 AnswerT = TypeVar("AnswerT")
 
 
-class Generation(Generic[AnswerT]):
+class Generation[AnswerT]:
     def __init__(self, parts: int, typical_s: float, clock: Callable[[], float]) -> None:
         """`typical_s` is how long a part is expected to take, until one has been answered."""
         self.parts, self.typical_s, self._clock = parts, typical_s, clock

@@ -1,8 +1,9 @@
 """What the learners have in common that send out a policy's weights, and update from packets."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,20 +12,20 @@ from actors.moments import Moments
 from actors.networks import NETWORKS
 from actors.policy import Arrays
 from actors.seeds import stream
-from learner.acting import Payload, RateT
+from learner.acting import Payload
 from learner.batches import Batch
 from learner.capture import Captured
 from learner.checkpoints import State
 from learner.inbox import Inbox
 from learner.optimizer import Optimizer
-from learner.protocol import Metrics, Order, Packet, Setup
+from learner.protocol import Abandoned, Metrics, Order, Packet, Setup
 from learner.publishing import FigureReader, Publisher
-from learner.settings import OptimizerSettings, linear_schedule
+from learner.settings import OptimizerSettings, RateSettings, linear_schedule
 
 OptimizerT = TypeVar("OptimizerT", bound=OptimizerSettings)
 
 
-class PolicyLearner(Generic[RateT]):
+class PolicyLearner[RateT: RateSettings]:
     """Subclasses write `learn`."""
 
     def __init__(self, setup: Setup[RateT], device: str, inbox: Inbox) -> None:
@@ -66,7 +67,9 @@ class PolicyLearner(Generic[RateT]):
         payloads: list[Payload] = [packet.payload for packet in packets]
         if returns := [p.return_moments for p in payloads if p.return_moments]:
             self.policy.reward_scale.update(reduce(Moments.merge, returns))
-        figures = self.learn([payload.arrays for payload in payloads])
+        figures: dict[str, Any] = {}
+        with suppress(Abandoned):  # The steps that it has made are kept.
+            figures = self.learn([payload.arrays for payload in payloads])
         # Afterwards, so that the learner saw the same inputs as the actors did.
         if seen := [p.observation_moments for p in payloads if p.observation_moments]:
             self.policy.normalizer.update(reduce(Moments.merge, seen))
@@ -102,6 +105,7 @@ class GradientLearner(PolicyLearner[OptimizerT]):
             policy, settings.momentum, settings.max_grad_norm, policy.torso_dtype
         )
         self.captured: Captured | None = None
+        self._should_stop, self._stepped_at = setup.should_stop, -1
         # A network of the user's own may do what a graph cannot record.
         if policy.flat.is_cuda and setup.cuda_graphs and setup.spec.network in NETWORKS:
             self.capture()
@@ -132,7 +136,10 @@ class GradientLearner(PolicyLearner[OptimizerT]):
         self.captured = None  # Or its graphs might be collected while a later run records its own.
 
     def _rates(self) -> tuple[float, float]:
-        settings, done = self.settings, self.trained_steps
+        """For the next step, which is not made if the run is to stop within a long update."""
+        if self._stepped_at == self.version and self._should_stop():
+            raise Abandoned
+        settings, done, self._stepped_at = self.settings, self.trained_steps, self.version
         return self.lr, linear_schedule(settings.muon_lr, 0.0, settings.muon_decay_steps, done)
 
     def state_dict(self) -> State:

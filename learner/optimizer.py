@@ -132,7 +132,7 @@ class Optimizer:
         mean.lerp_(gradient, 1 - _RMSPROP_DECAY)
         squares.mul_(_RMSPROP_DECAY).addcmul_(gradient, gradient, value=1 - _RMSPROP_DECAY)
         variances = squares.addcmul(mean, mean, value=-1).clamp_(min=0).add_(epsilon)
-        self._weights.addcmul_(gradient.mul_(variances.rsqrt_()), self._lr, value=-1)
+        self._weights.addcmul_(variances.rsqrt_().mul_(gradient), self._lr, value=-1)
 
     def state_dict(self) -> dict[str, Tensor]:
         return {"momentum": self._momentum, "squares": self._squares, "steps": self._steps}

@@ -6,7 +6,7 @@ answers each with a packet, and the learner updates from the packets.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 Metrics = dict[str, float]
 
 
+class Abandoned(BaseException):
+    """Unwinds work that is under way when the run is to stop."""
+
+
 class Plan(NamedTuple):
     """What an algorithm needs of the machines, from which `auto` settings follow."""
 
@@ -31,6 +35,7 @@ class Plan(NamedTuple):
     learner: Literal["light", "takes_turns", "overlaps", "dominates"]
     most_per_actor: int = 65_536
     may_rest_copies: bool = False  # Whether an order may be for fewer copies than an actor has
+    unroll: int | None = None  # The steps of each copy in a packet, unless they play whole episodes
 
 
 class ReplayNeeds(NamedTuple):
@@ -55,6 +60,10 @@ class AlgorithmSettings(Settings):
     def plan(self, spec: PolicySpec) -> Plan:
         """Raises InputError if the algorithm cannot serve this env or network."""
         raise NotImplementedError
+
+    def unused_keys(self) -> dict[str, str]:
+        """The keys that have no effect, given the others; and what each would need."""
+        return {}
 
     def scored_copies(self, total: int) -> int:
         """How many of the run's env copies play for the score."""
@@ -81,14 +90,14 @@ SettingsT = TypeVar("SettingsT", bound=AlgorithmSettings, covariant=True)
 
 
 class ReplayAccess(NamedTuple):
-    connect: Callable[..., "ReplayClient"]  # Takes a `seed`
+    connect: Callable[..., ReplayClient]  # Takes a `seed`
     shards: Sequence[Any]  # Where they are. The learner's copy changes when one moves.
     min_size: int
     is_serial: bool  # Whether both halves and the replay share one thread
 
 
 @dataclass(frozen=True)
-class Setup(Generic[SettingsT]):
+class Setup[SettingsT: AlgorithmSettings]:
     """What both halves are built from."""
 
     settings: SettingsT
@@ -100,6 +109,7 @@ class Setup(Generic[SettingsT]):
     replay: ReplayAccess | None = None
     precision: Precision = "auto"
     cuda_graphs: bool = True
+    should_stop: Callable[[], bool] = bool  # For the learner to ask within a long update
 
     def new_policy(self, seed: int | None = None, device: str = "cpu") -> Policy:
         return Policy(self.spec, seed, device, self.precision)

@@ -18,7 +18,7 @@ from replay_server.client import ReplayClient
 from replay_server.errors import ReplayError
 
 # A call costs much the same for 32 items as for 512, so small batches are fetched together.
-_ITEMS_PER_FETCH, _FETCHES_AHEAD = 512, 3
+_ITEMS_PER_FETCH, _BYTES_PER_FETCH, _FETCHES_AHEAD = 512, 64 << 20, 3
 _PATIENCE_S = 0.5
 Fetch = list[tuple[NDArray, Batch]]
 
@@ -31,10 +31,13 @@ class ReplayFeed:
         decode: Callable[[Arrays], Arrays],
         device: str,
         prefetch: bool,
+        item_bytes: int = 1,
     ) -> None:
         """Without `prefetch` there are no threads, and so a run can be repeated."""
         self.waited_s = self.latency_s = 0.0
         self.client, self._batch_size, self._decode = client, batch_size, decode
+        items = min(_ITEMS_PER_FETCH, _BYTES_PER_FETCH // item_bytes)
+        self._fetch_size = batch_size * max(1, items // batch_size)
         self._device = torch.device(device)
         self._threads = ThreadPoolExecutor(_FETCHES_AHEAD, "troupe-replay") if prefetch else None
         self._fetches: deque[Future[Fetch]] = deque()
@@ -88,7 +91,7 @@ class ReplayFeed:
         self._send_priorities()
         size, started = self._batch_size, time.perf_counter()
         try:
-            sample = self.client.sample(size * max(1, _ITEMS_PER_FETCH // size), beta)
+            sample = self.client.sample(self._fetch_size, beta)
         except ReplayError as error:
             if error.may_pass:
                 return []

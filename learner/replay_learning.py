@@ -135,7 +135,12 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
             to_transitions, frame_stack=setup.spec.frame_stack, gamma=settings.gamma
         )
         self._feed = ReplayFeed(
-            client, settings.batch_size, self.transitions, device, prefetch=not replay.is_serial
+            client,
+            settings.batch_size,
+            self.transitions,
+            device,
+            prefetch=not replay.is_serial,
+            item_bytes=2 * self.policy.observations.nbytes,
         )
         self._busy_s, self._lag = 0.0, 0
 

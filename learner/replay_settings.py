@@ -57,6 +57,19 @@ class QReplaySettings(GradientSettings):
     def scored_copies(self, total: int) -> int:
         return max(1, min(total - 1, math.ceil(self.scored_share * total)))
 
+    def unused_keys(self) -> dict[str, str]:
+        unused = super().unused_keys()
+        if self.optimizer == "adam":
+            unused["rmsprop_epsilon"] = "algorithm.optimizer=rmsprop"
+        elif not self.muon_lr:
+            unused["momentum"] = "algorithm.optimizer=adam, or Muon"
+        if not self.prioritized:
+            keys = "priority_alpha", "beta_start", "beta_steps"
+            unused |= dict.fromkeys(keys, "algorithm.prioritized=true")
+        if not self.target_every:
+            unused["double_q"] = "a target network, by algorithm.target_every"
+        return unused
+
     def beta(self, step: int) -> float:
         return linear_schedule(self.beta_start, 1.0, self.beta_steps, step)
 
@@ -65,7 +78,7 @@ class QReplaySettings(GradientSettings):
 
     def plan(self, spec: PolicySpec) -> Plan:
         is_busy = (self.samples_per_insert or 0) >= _BUSY_SAMPLES_PER_INSERT
-        return Plan(self.copies, shared_out=True, learner="dominates" if is_busy else "overlaps")
+        return Plan(self.copies, True, "dominates" if is_busy else "overlaps", unroll=self.unroll)
 
     def replay_needs(self, is_atari: bool) -> ReplayNeeds:
         alpha = self.priority_alpha if self.prioritized else 0.0

@@ -5,7 +5,7 @@ fixed order. Those are rounded alike everywhere; sums and matrix products are no
 """
 
 import zlib
-from typing import Annotated, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Annotated, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from pydantic import Field
 
 from actors.errors import InputError, RunError
 from actors.policy import Arrays, Head, Policy, PolicySpec
+from actors.process import require_memory
 from actors.seeds import stream
 from actors.settings import Auto, Count, Positive
 from learner.protocol import AlgorithmSettings, Plan
@@ -29,7 +30,7 @@ class Trials(NamedTuple):
     signs: NDArray[np.int8]  # 0 for the unperturbed centre
     seeds: NDArray[np.int64]
 
-    def select(self, which: slice) -> "Trials":
+    def select(self, which: slice) -> Trials:
         return Trials(self.offsets[which], self.signs[which], self.seeds[which])
 
 
@@ -69,6 +70,7 @@ class SearchSettings(AlgorithmSettings):
                 f"algorithm.noise_size ({self.noise_size:,}) must exceed the network's {weights:,} "
                 "weights, best tenfold. Raise it, or choose a smaller network."
             )
+        require_memory(4 * self.noise_size, "The noise table", "Lower algorithm.noise_size.")
         trials = self.population * self.episodes_per_member + self.centre_trials
         most = min(_MAX_COPIES, max(1, _MEMBER_BYTES_PER_ACTOR // (4 * weights)))
         return Plan(trials, True, "takes_turns", most, may_rest_copies=True)
@@ -83,7 +85,7 @@ class SearchSettings(AlgorithmSettings):
 SettingsT = TypeVar("SettingsT", bound=SearchSettings)
 
 
-class Search(Generic[SettingsT]):
+class Search[SettingsT: SearchSettings]:
     """Subclasses write `draw` and `step`. The learner and every actor hold an equal copy."""
 
     def __init__(self, settings: SettingsT, noise: NDArray, weights: NDArray) -> None:

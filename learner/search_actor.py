@@ -46,7 +46,7 @@ class SearchActor:
         self._policy = Policy(setup.spec)
         self.search = search(setup.settings, setup.shared["noise"], self._policy.flat.numpy())
         self._reference: NDArray | None = None
-        self._version, self._info_keys = -1, setup.source.settings.info_keys
+        self._version = -1
         limit = setup.settings.max_episode_steps
         self._max_length = setup.source.max_length if limit == "auto" else limit
         self._seats = torch.zeros(setup.copies, len(self._policy.flat))
@@ -80,12 +80,16 @@ class SearchActor:
             lambda trial, out: self._write_member(offsets[trial], signs[trial], out),
         )
         seeds, on_step = task.trials.seeds, self._context.on_step
-        returns, lengths, _, infos = play(
-            self._arena, population, seeds, self._max_length, on_step, self._info_keys
-        )
+        returns, lengths, _, infos = play(self._arena, population, seeds, self._max_length, on_step)
         centre = task.trials.signs == 0
         episodes = list(
-            map(Episode, returns[centre].tolist(), lengths[centre].tolist(), infos[centre])
+            map(
+                Episode,
+                returns[centre].tolist(),
+                lengths[centre].tolist(),
+                infos[centre],
+                strict=False,
+            )
         )
         report = Report(returns, lengths, population.moments)
         return Packet(self._version, int(lengths.sum()), episodes, report)

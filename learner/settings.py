@@ -29,6 +29,9 @@ class RateSettings(AlgorithmSettings):
     def wants_return_moments(self) -> bool:
         return False
 
+    def unused_keys(self) -> dict[str, str]:
+        return {} if self.lr_decay_steps else {"lr_final_share": "algorithm.lr_decay_steps"}
+
     def lr_at(self, step: int) -> float:
         return linear_schedule(self.lr, self.lr * self.lr_final_share, self.lr_decay_steps, step)
 
@@ -47,6 +50,10 @@ class OptimizerSettings(RateSettings):
     @property
     def wants_return_moments(self) -> bool:
         return self.scale_rewards
+
+    def unused_keys(self) -> dict[str, str]:
+        muon = {} if self.muon_lr else {"muon_decay_steps": "an algorithm.muon_lr above 0"}
+        return super().unused_keys() | muon
 
 
 class GradientSettings(OptimizerSettings, UnrollingSettings):

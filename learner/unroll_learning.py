@@ -33,7 +33,8 @@ class UnrollSettings(GradientSettings):
         if self.auxiliary:
             self.auxiliary.check(Policy(spec), self.unroll)
         copies = math.ceil(self.batch_steps / self.unroll)
-        return Plan(copies, True, "takes_turns" if self.max_lag == 0 else "overlaps")
+        learner: Any = "takes_turns" if self.max_lag == 0 else "overlaps"
+        return Plan(copies, True, learner, unroll=self.unroll)
 
     def initial_weights(self, spec: PolicySpec) -> State:
         return self.transfer.weights_for(spec) if self.transfer else {}

@@ -45,13 +45,13 @@ class Layout:
             raise ReplayError(f"An item has {size:,} bytes, over the limit of {MAX_ITEM_BYTES:,}.")
 
     @classmethod
-    def of(cls, streams: Mapping[str, NDArray], window: int) -> "Layout":
+    def of(cls, streams: Mapping[str, NDArray], window: int) -> Layout:
         """The layout of arrays [streams, rows, ...]."""
         fields = ((name, array.dtype.name, array.shape[2:]) for name, array in streams.items())
         return cls(tuple(sorted(fields, key=lambda field: str(field[0]))), window)
 
     @classmethod
-    def from_wire(cls, layout: wire.Layout) -> "Layout":
+    def from_wire(cls, layout: wire.Layout) -> Layout:
         return cls(tuple((f.name, f.dtype, tuple(f.shape)) for f in layout.fields), layout.window)
 
     def to_wire(self) -> wire.Layout:

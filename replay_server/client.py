@@ -141,21 +141,23 @@ class ReplayClient:
             raise ReplayError(f"Give a batch size of 1 to {MAX_SAMPLES:,}, and a beta of 0 to 1.")
         shares = self._patiently(self._shares)
         owners = self._rng.choice(self.shard_count, batch_size, p=shares)
-        counts = np.bincount(owners).tolist()
-        requests = {s: wire.SampleRequest(count=count) for s, count in enumerate(counts) if count}
-        replies = self._call_each("Sample", requests)
-        layouts = {Layout.from_wire(reply.layout) for reply in replies.values()}
-        if len(layouts) > 1:
-            raise ReplayError(f"The shards hold different items: {', '.join(map(str, layouts))}.")
-
         ids, probabilities = np.empty(batch_size, np.int64), np.empty(batch_size)
         chunks, offsets = np.empty(batch_size, object), np.empty(batch_size, np.uint8)
-        for shard, reply in replies.items():
-            own = owners == shard
-            ids[own] = np.frombuffer(reply.ids, np.int64) * MAX_SHARDS + shard
-            probabilities[own] = shares[shard] * np.frombuffer(reply.probabilities)
-            chunks[own] = np.fromiter(reply.chunks, object)
-            offsets[own] = np.frombuffer(reply.offsets, np.uint8)
+        layouts: set[Layout] = set()
+        places = {shard: np.flatnonzero(owners == shard) for shard in np.unique(owners).tolist()}
+        while requests := {
+            s: wire.SampleRequest(count=len(p)) for s, p in places.items() if len(p)
+        }:
+            for shard, reply in self._call_each("Sample", requests).items():
+                # Of large items, a reply holds only as many as fit in a message.
+                own, places[shard] = np.split(places[shard], [len(reply.chunks)])
+                ids[own] = np.frombuffer(reply.ids, np.int64) * MAX_SHARDS + shard
+                probabilities[own] = shares[shard] * np.frombuffer(reply.probabilities)
+                chunks[own] = np.fromiter(reply.chunks, object)
+                offsets[own] = np.frombuffer(reply.offsets, np.uint8)
+                layouts.add(Layout.from_wire(reply.layout))
+        if len(layouts) > 1:
+            raise ReplayError(f"The shards hold different items: {', '.join(map(str, layouts))}.")
         (layout,) = layouts
         data = codec.decode(chunks.tolist(), offsets.tobytes(), layout)
         if layout.window == 1:

@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from replay_server.errors import ReplayError
+from replay_server.limits import free_memory
 from replay_server.private_redis import PrivateRedis, find_redis
 from replay_server.shard import Shard, ShardConfig
-from replay_server.stores import MemoryStore, RedisStore, Store, free_memory
+from replay_server.stores import MemoryStore, RedisStore, Store
 from replay_server.table import INDEX_BYTES_PER_ITEM
 
 _USABLE_MEMORY = 0.7

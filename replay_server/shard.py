@@ -149,7 +149,7 @@ class Shard:
         if self._layout is None or not (self._journal or self._limiter.may_sample()):
             raise ReplayError("Samples are held until more is added.", StatusCode.ABORTED)
         ids, probabilities, chunks, offsets = self._table.sample(request.count)
-        self._limiter.sampled += request.count
+        self._limiter.sampled += len(ids)
         self._counts["sent_bytes"] += sum(map(len, chunks))
         return wire.SampleReply(
             layout=self._layout.to_wire(),

@@ -3,11 +3,9 @@
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-import psutil
 import redis
 from grpc import StatusCode
 from redis.backoff import ConstantBackoff
@@ -17,11 +15,6 @@ from replay_server.errors import ReplayError
 
 _KEYS_PER_COMMAND = 10_000
 _TIMEOUT_S = 10.0
-# For each version of cgroups: the limit, and the kinds of memory that cannot be reclaimed.
-_CONTAINER_FILES = [
-    (Path("/sys/fs/cgroup"), "memory.max", ("anon", "shmem")),
-    (Path("/sys/fs/cgroup/memory"), "memory.limit_in_bytes", ("total_rss", "total_shmem")),
-]
 
 
 class Store(Protocol):
@@ -36,16 +29,6 @@ class Store(Protocol):
     def has(self, keys: Sequence[int]) -> list[bool]: ...
 
     def delete(self, keys: Sequence[int]) -> None: ...
-
-
-def free_memory() -> int:
-    """What this machine, or the container, has left."""
-    free = psutil.virtual_memory().available
-    for folder, limit, used in _CONTAINER_FILES:
-        with suppress(OSError, ValueError, KeyError):  # No such container, or one with no limit
-            stats = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-            free = min(free, int((folder / limit).read_text()) - sum(int(stats[k]) for k in used))
-    return free
 
 
 class MemoryStore:

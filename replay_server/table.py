@@ -118,12 +118,11 @@ class Table:
             self._drop_missing()
 
     def sample(self, count: int) -> tuple[NDArray, NDArray, list[bytes], NDArray]:
-        """Draw with replacement: ids, probabilities, chunks, and offsets within those."""
-        if count * self._largest > MAX_FETCH_BYTES:
-            raise ReplayError(
-                f"{count:,} items could take more than the {MAX_FETCH_BYTES:,} bytes that a reply "
-                f"may have. Sample at most {MAX_FETCH_BYTES // self._largest:,} at once."
-            )
+        """Draw with replacement: ids, probabilities, chunks, and offsets within those.
+
+        It draws fewer than `count` if that many might not fit in one reply.
+        """
+        count = min(count, max(1, MAX_FETCH_BYTES // max(1, self._largest)))
         while mass := self.mass:
             slots = self._tree.find(self._rng.random(count) * mass)
             ids = self.first_id + (slots - self._slots(self.first_id)) % self._capacity
@@ -180,7 +179,7 @@ class Table:
         self._delete_unwanted()
 
     def _slots(self, ids: NDArray | int) -> NDArray:
-        return np.remainder(ids - self._origin, self._capacity)
+        return np.asarray(np.remainder(ids - self._origin, self._capacity))
 
     def _page(self, from_id: int, to_id: int, most: int) -> NDArray[np.int64]:
         begin = max(from_id, self.first_id)

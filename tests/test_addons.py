@@ -109,7 +109,8 @@ def test_an_addon_that_cannot_serve_is_refused_by_name():
 def test_transfer_keeps_the_torso_and_the_heads_that_still_fit(env, keeps_heads):
     source = RunFolder(train("source", tiny("ppo", "Clock", 300)).path).load_checkpoint().weights
     transfer = {"algorithm.transfer": {"run": "source", "freeze_torso": True}, "seed": 5}
-    train("run", tiny("impala", env), transfer | {"stop.seconds": 1e-9})
+    with pytest.raises(troupe.RunError, match="before its first update"):
+        train("run", tiny("impala", env), transfer | {"stop.seconds": 1e-9})
     began = RunFolder("run").load_checkpoint().weights
     assert began["value_head.weight"].equal(source["value_head.weight"]) == keeps_heads
     with pytest.raises(troupe.InputError, match="does not fit"):

@@ -73,7 +73,7 @@ def test_a_band_spans_the_seeds_and_keeps_those_that_ended_early():
         ("env.id=tiny_envs:Unruly-v0 env.kwargs.fault=bounds", 2, "holds 1, outside Box"),
         ("env.id=tiny_envs:Faulty-v0 env.kwargs.fault=observation", 2, "observation on step 5"),
         ("env.id=tiny_envs:Faulty-v0 env.kwargs.fault=raise", 2, "the simulator fell over"),
-        ("env.id=tiny_envs:Steady-v0 env.info_keys=[won]", 2, "no last step had 'won'"),
+        ("env.id=tiny_envs:Steady-v0 env.info_keys=[won]", 2, "env.info_keys has 'won', but"),
     ],
 )
 def test_the_doctor_says_what_to_fix(arguments, status, message, monkeypatch):

@@ -92,7 +92,7 @@ def test_a3c_applies_each_gradient_and_drops_those_past_its_bound():
 
 def test_a3c_and_impala_have_one_gradient_without_lag():
     """A3C keeps its graphs from acting; IMPALA's learner computes everything again."""
-    gradients, exact = [], {"network.precision": "float32"}
+    gradients, exact = [], {"network.precision": "float32", "algorithm.scale_rewards": False}
     for algorithm in ("a3c", "impala"):
         settings = tiny(algorithm, "Cue", space="image", length=3)
         actor, learner = halves(settings | {"algorithm.entropy_weight": 0.1} | exact)

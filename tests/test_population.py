@@ -90,7 +90,7 @@ def test_refilling_copies_plays_each_member_as_it_would_play_alone(env_id, backe
         return play(arena, population, np.arange(11), max_length=60), population.moments
 
     together, moments = played(make_arena(source, policy, 5, exact_seeds=True))
-    alone, _ = played(SeparateEnvs(Copies(source, policy, 1, lambda: None), 1))
+    alone, _ = played(SeparateEnvs(Copies(source, policy, 1, lambda: None)))
     assert together.lengths.tolist() == alone.lengths.tolist()
     assert together.scores == pytest.approx(alone.scores, abs=0.05)
     assert moments.variance.max() > 0

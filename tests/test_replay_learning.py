@@ -127,7 +127,7 @@ def test_exploring_copies_do_not_drag_the_score_down(algorithm):
 
 @pytest.mark.parametrize(
     ("switches", "future"),
-    [({}, 30), ({"double_q": True}, 10), ({"target_every": None, "double_q": True}, 2)],
+    [({}, 30), ({"double_q": True}, 10), ({"target_every": None}, 2)],
 )
 def test_double_q_and_the_target_network_decide_whose_value_is_taken(wired, switches, future):
     _, learner, _, _ = wired(tiny("dqn", "Steady") | {"algorithm": switches | {"gamma": 0.5}})

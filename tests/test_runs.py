@@ -6,6 +6,7 @@ import os
 import socket
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -148,7 +149,7 @@ def test_a_full_disk_is_reported_and_earlier_checkpoints_stay_whole(monkeypatch)
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     before = contents(train("run", tiny("ppo", "Steady", 100)).path / "checkpoints")
-    monkeypatch.setattr(os, "fsync", full)
+    monkeypatch.setattr(checkpoints, "os", SimpleNamespace(fsync=full))
     with pytest.raises(troupe.RunError, match=r"3\.safetensors: No space left"):
         troupe.resume("run", {"stop.steps": 300})
     assert contents(Path("run/checkpoints").absolute()) == before

@@ -134,7 +134,7 @@ def test_no_forbidden_action_is_ever_sent_and_the_best_allowed_one_is_found(algo
 
 
 def test_a_reference_batch_and_images_keep_to_the_mask_too():
-    settings = tiny("es", "Masked", 50) | {"algorithm.virtual_batch": 8}
+    settings = tiny("es", "Masked", 150) | {"algorithm.virtual_batch": 8}
     assert train("run", settings).metrics["actor_restarts"] == 0
     policy = make_policy("small_cnn", Cue.SPACES["image"][0], masked=True)
     encoded = policy.observations.encode(Cue.SPACES["image"][1](1), 1, np.array([[1, 0, 1]]))

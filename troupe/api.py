@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,11 @@ from actors.envs import EnvSource, find_env
 from actors.errors import InputError
 from actors.evaluation import Evaluation, episode_seeds, evaluate_policy
 from actors.onnx_export import export_policy
+from actors.seeds import own_globals
 from actors.settings import EnvSettings
 from actors.trained_policy import TrainedPolicy
 from actors.video import record
-from cluster import mirror
+from cluster import credentials, mirror
 from cluster.ray_start import environment, joined_ray
 from cluster.resolution import Resolved, resolve
 from cluster.run_folder import RunFolder
@@ -28,7 +29,9 @@ from cluster.training import Run, run_training
 from cluster.validation import Tree, validate
 from learner.checkpoints import Checkpoint, State
 from troupe import experiments
+from troupe.outlets import harmless_output
 from troupe.progress import Progress
+from troupe.resuming import require_same_policy, settings_to_resume
 
 RunPath = str | os.PathLike[str]
 _EVALUATION_COPIES = 16
@@ -49,24 +52,31 @@ def train(
     `time.monotonic()` that defaults to now.
     """
     started = started or time.monotonic()
-    tree, name = experiments.load(experiment)
-    tree, env = experiments.with_factory(experiments.override(tree, overrides or {}), env)
-    if or_resume and (begun := _begun_run(validate(tree))):
-        del tree["out"]
-        return resume(begun, tree, env=env, started=started)
-    with _resolving(tree, env) as resolved:
-        settings = resolved.experiment
-        weights = settings.algorithm.initial_weights(resolved.setup.spec)
-        if settings.out is None:
-            folder = RunFolder.named(name or f"{settings.env.id}-{settings.algorithm.name}")
-        else:
-            folder = RunFolder(settings.out)
-        # A run that was killed before its first checkpoint has nothing to lose.
-        is_blank = or_resume and not any(line["env_steps"] for line in folder.recent_metrics())
-        folder.require_unused(is_blank)
-        with folder.lock():
-            folder.require_unused(is_blank)  # Another command may have finished here meanwhile.
-            return _run(resolved, folder, None, weights, started)
+    given, name = experiments.load(experiment)
+    tree, env = experiments.with_factory(experiments.override(given, overrides or {}), env)
+    with session(tree) as (tree, settings):
+        if or_resume and (begun := _begun_run(settings)):
+            del tree["out"]
+            return resume(begun, tree, env=env, started=started)
+        stored = given if experiments.is_stored_config(given) else None
+        with _resolving(tree, settings, env, stored) as resolved:
+            if resolved.learning_wrapper and not stored:
+                raise InputError(
+                    f"The env is wrapped in {resolved.learning_wrapper}, whose running statistics "
+                    "are not saved, so the saved policy would not get the score that is reported. "
+                    "Remove it: troupe normalises observations and rewards itself."
+                )
+            weights = resolved.experiment.algorithm.initial_weights(resolved.setup.spec)
+            if settings.out is None:
+                folder = RunFolder.named(name or f"{settings.env.id}-{settings.algorithm.name}")
+            else:
+                folder = RunFolder(settings.out)
+            # A run that was killed before its first checkpoint has nothing to lose.
+            is_blank = or_resume and not any(line["env_steps"] for line in folder.recent_metrics())
+            folder.require_unused(is_blank)
+            with folder.lock():
+                folder.require_unused(is_blank)  # Another command may have finished meanwhile.
+                return _run(resolved, folder, None, weights, started)
 
 
 def resume(
@@ -89,13 +99,14 @@ def resume(
     folder.require_checkpoint()
     with folder.lock():
         checkpoint = folder.load_checkpoint()
-        tree = experiments.override(_settings_to_resume(folder, checkpoint), overrides)
-        _require_same_policy(checkpoint.run["config"], tree)
-        with _resolving(tree, env) as resolved:
+        saved = checkpoint.run["config"]
+        tree = settings_to_resume(folder, checkpoint, overrides)
+        require_same_policy(saved, tree)
+        with session(tree) as (tree, given), _resolving(tree, given, env, saved) as resolved:
             if not resolved.setup.spec.fits(checkpoint.spec):
                 raise InputError(
-                    "The env's spaces or the network are no longer those that the run was trained "
-                    "with. Undo the change, or start a new run."
+                    "The env's spaces or the network are no longer those that the run was "
+                    "trained with. Undo the change, or start a new run."
                 )
             return _run(resolved, folder, checkpoint, {}, started)
 
@@ -107,7 +118,10 @@ def load_policy(run: RunPath, *, best: bool = False) -> TrainedPolicy:
 
 def make_env(run: RunPath, *, env: Factory | None = None) -> gym.Env:
     """One env that gives observations as in training. Its rewards are raw."""
-    return _source(RunFolder(run).load_checkpoint(), env).single()
+    folder = RunFolder(run)
+    return _source(
+        _env_settings(folder, checkpoint := folder.load_checkpoint()), checkpoint, env
+    ).single()
 
 
 def evaluate(
@@ -128,18 +142,20 @@ def evaluate(
         raise InputError(
             "Give 1 to 10,000,000 episodes, a seed of 0 or more, and a max length of 1 or more."
         )
-    checkpoint = RunFolder(run).load_checkpoint(best)
-    facts, policy = probe_env(_source(checkpoint, env)), checkpoint.policy()
-    if not policy.spec.fits(
-        replace(policy.spec, observations=facts.observations, actions=facts.actions)
-    ):
-        raise InputError("The env's spaces are not those that the run was trained on.")
-    source = replace(facts.source, max_length=max_length or facts.source.max_length)
-    if video is not None:
-        first_seed = int(episode_seeds(seed, episodes)[0])
-        record(TrainedPolicy(policy), source, first_seed, Path(video).expanduser())
-    copies = min(_EVALUATION_COPIES, _training_copies(checkpoint))
-    return evaluate_policy(policy, source, episodes, seed, copies)
+    folder = RunFolder(run)
+    checkpoint = folder.load_checkpoint(best)
+    settings, policy = _env_settings(folder, checkpoint), checkpoint.policy()
+    with credentials.guarding(settings, {}), own_globals(seed), ExitStack() as stack:
+        facts = probe_env(_source(settings, checkpoint, env), stack, render=video is not None)
+        spaces = replace(policy.spec, observations=facts.observations, actions=facts.actions)
+        if not policy.spec.fits(spaces):
+            raise InputError("The env's spaces are not those that the run was trained on.")
+        source = replace(facts.source, max_length=max_length or facts.source.max_length)
+        if video is not None:
+            first_seed, file = int(episode_seeds(seed, episodes)[0]), Path(video).expanduser()
+            record(TrainedPolicy(policy), source.spare[0], source, first_seed, file)
+        copies = min(_EVALUATION_COPIES, _training_copies(checkpoint))
+        return evaluate_policy(policy, source, episodes, seed, copies)
 
 
 def export(run: RunPath, file: RunPath, *, best: bool = False) -> None:
@@ -148,14 +164,22 @@ def export(run: RunPath, file: RunPath, *, best: bool = False) -> None:
 
 
 def _training_copies(checkpoint: Checkpoint) -> int:
-    actors = checkpoint.run["config"]["actors"]
-    return actors["count"] * actors["envs"]
+    actors = credentials.expanded({"actors": checkpoint.run["config"]["actors"]})["actors"]
+    return int(actors["count"]) * int(actors["envs"])
 
 
-def _source(checkpoint: Checkpoint, factory: Factory | None) -> EnvSource:
+def _env_settings(folder: RunFolder, checkpoint: Checkpoint) -> Tree:
+    saved = {"env": checkpoint.run["config"]["env"] | {"action_mask": checkpoint.spec.masked}}
+    with suppress(InputError):
+        return credentials.restored(saved, {})
+    return credentials.restored(
+        saved, experiments.load(folder.config)[0] if folder.config.exists() else {}
+    )
+
+
+def _source(settings: Tree, checkpoint: Checkpoint, factory: Factory | None) -> EnvSource:
     """Its copies are numbered after the run's own, which may still be playing."""
-    saved = checkpoint.run["config"]["env"] | {"action_mask": checkpoint.spec.masked}
-    source = find_env(EnvSettings.model_validate(saved), factory)
+    source = find_env(EnvSettings.model_validate(credentials.expanded(settings)["env"]), factory)
     return source.starting_at(_training_copies(checkpoint))
 
 
@@ -166,51 +190,33 @@ def _begun_run(given: Experiment) -> Path | None:
     if folder.has_checkpoint():
         return folder.path
     url = given.checkpoint.mirror and mirror.url_of(given.checkpoint.mirror, folder)
-    with environment(given.cluster.runtime_env.variables()):
-        return mirror.fetch(url, given.out).path if url and mirror.holds_run(url) else None
-
-
-def _settings_to_resume(folder: RunFolder, checkpoint: Checkpoint) -> Tree:
-    """They come from config.yaml, so that edits to it count and are never overwritten."""
-    saved = checkpoint.run["config"]
-    tree = experiments.load(folder.config)[0] if folder.config.exists() else saved
-    for dotted in checkpoint.run["machine_keys"]:
-        section, key = dotted.split(".")
-        if isinstance(tree.get(section), dict) and tree[section].get(key) == saved[section][key]:
-            tree = experiments.override(tree, {dotted: "auto"})
-    return tree
+    return mirror.fetch(url, given.out).path if url and mirror.holds_run(url) else None
 
 
 @contextmanager
-def _resolving(tree: Tree, factory: Factory | None) -> Iterator[Resolved]:
-    """Within the block, the experiment's variables are set and its cluster is joined."""
-    given = validate(tree)
+def session(tree: Tree) -> Iterator[tuple[Tree, Experiment]]:
+    """The experiment, free of passwords, and checked. Within the block its variables are set.
+
+    The caller's random generators are left as they were, and no failure of output matters.
+    """
+    tree, lifted = credentials.lift_passwords(tree)
+    with harmless_output(), credentials.guarding(tree, lifted):
+        settings = validate(tree)
+        with environment(settings.cluster.runtime_env.variables()), own_globals(settings.seed):
+            yield tree, settings
+
+
+@contextmanager
+def _resolving(
+    tree: Tree, given: Experiment, factory: Factory | None, stored: Tree | None
+) -> Iterator[Resolved]:
+    """Within the block, the experiment's cluster is joined."""
     given.stop.require_limit()
-    with environment(given.cluster.runtime_env.variables()), ExitStack() as stack:
+    with ExitStack() as stack:
         if given.cluster.is_joined:
             stack.enter_context(joined_ray(given.cluster.address))
-        yield resolve(tree, factory)
-
-
-def _require_same_policy(before: Tree, after: Tree) -> None:
-    fixed = [
-        ("algorithm", "name"),
-        ("algorithm", "virtual_batch"),
-        ("algorithm", "n_step"),
-        ("algorithm", "dueling"),
-        ("algorithm", "layer_norm"),
-        ("algorithm", "optimizer"),
-        ("algorithm", "baseline"),
-        ("env", "id"),
-        *([("env", "action_mask")] if before.get("replay") else []),  # Masks lie in its rows.
-    ]
-    fixed += [("network", key) for key in before["network"] if key != "precision"]
-    for section, key in fixed:
-        was, keys = before[section].get(key), after.get(section)
-        if was is not None and isinstance(keys, dict) and keys.get(key, was) not in (was, "auto"):
-            raise InputError(
-                f"{section}.{key} cannot change on resume: the run has {was}. Start a new run."
-            )
+        keep = stack if given.cluster.address == "serial" else None
+        yield resolve(tree, factory, stored=stored, keep=keep)
 
 
 def _run(
@@ -220,5 +226,5 @@ def _run(
     weights: State,
     started: float,
 ) -> Run:
-    with Progress(resolved.experiment.stop) as progress:
+    with Progress(resolved.experiment.stop, resolved.first_update_steps) as progress:
         return run_training(resolved, folder, resumed, weights, started=started, show=progress.show)

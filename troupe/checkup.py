@@ -13,14 +13,14 @@ import torch
 from actors.env_checkup import Finding, check_env
 from actors.errors import InputError, RunError
 from actors.policy import Policy
-from actors.process import cpu_count
+from cluster import credentials
 from cluster.machine import gpu_count
 from cluster.replay import RunReplay
-from cluster.resolution import resolve
+from cluster.resolution import Resolved, resolve
 from cluster.run_folder import RunFolder
+from replay_server.limits import cpu_count, free_memory
 from replay_server.private_redis import find_redis
-from replay_server.stores import free_memory
-from troupe import experiments
+from troupe import api, experiments
 
 _LEAST_BYTES = 2e9
 
@@ -54,6 +54,27 @@ def _check_machine() -> Iterator[Finding]:
         )
 
 
+def _check_experiment(resolved: Resolved, stack: ExitStack) -> Iterator[Finding]:
+    settings, setup = resolved.experiment, resolved.setup
+    if settings.out:
+        RunFolder(settings.out).require_unused()
+    settings.algorithm.initial_weights(setup.spec)
+    policy = Policy(setup.spec, seed=0)
+    yield Finding(
+        "ok",
+        f"{settings.algorithm.name} would train {settings.network.name} ({len(policy.flat):,} "
+        f"weights) on {settings.actors.count} actors of {setup.copies} envs.",
+    )
+    if wrapper := resolved.learning_wrapper:
+        yield Finding("fix", f"Remove {wrapper}, whose running statistics would not be saved.")
+    if settings.replay:
+        yield Finding("ok", RunReplay(resolved, Path(), None, stack).description)
+    if setup.source.registration is None:
+        yield Finding("note", "Only workers can build the env. Run troupe doctor on one of them.")
+    else:
+        yield from check_env(setup.source, policy, needs_several=setup.copies > 1)
+
+
 def check(experiment: experiments.Source, overrides: Mapping[str, Any]) -> Iterator[Finding]:
     yield from _check_machine()
     if experiment is None and not overrides:
@@ -63,28 +84,12 @@ def check(experiment: experiments.Source, overrides: Mapping[str, Any]) -> Itera
         if not tree.get("stop"):
             yield Finding("note", "To train, set stop.steps, stop.seconds or stop.return.")
         # So that an env can be checked before there is an experiment for it.
-        resolved = resolve(
-            {"algorithm": {"name": "ppo"}, "stop": {"steps": 1}}
-            | {k: v for k, v in tree.items() if v}
-        )
-        settings, setup = resolved.experiment, resolved.setup
-        if settings.out:
-            RunFolder(settings.out).require_unused()
-        settings.algorithm.initial_weights(setup.spec)
-        policy = Policy(setup.spec, seed=0)
-        yield Finding(
-            "ok",
-            f"{settings.algorithm.name} would train {settings.network.name} ({len(policy.flat):,} "
-            f"weights) on {settings.actors.count} actors of {setup.copies} envs.",
-        )
-        if settings.replay:
-            with ExitStack() as stack:
-                yield Finding("ok", RunReplay(resolved, Path(), None, stack).description)
-        if setup.source.registration is None:
-            yield Finding(
-                "note", "Only workers can build the env. Run troupe doctor on one of them."
-            )
-        else:
-            yield from check_env(setup.source, policy)
+        tree = {"algorithm": {"name": "ppo"}, "stop": {"steps": 1}} | {
+            key: value for key, value in tree.items() if value
+        }
+        with api.session(tree) as (tree, _), ExitStack() as stack:
+            stored = tree if experiments.is_stored_config(tree) else None
+            for level, text in _check_experiment(resolve(tree, stored=stored, keep=stack), stack):
+                yield Finding(level, credentials.hide(text))
     except (InputError, RunError) as error:
         yield Finding("fix", str(error))

@@ -1,6 +1,7 @@
 """The `troupe` command. Heavy imports wait inside the commands, so that help comes at once."""
 
 import json
+import os
 import shlex
 import sys
 import time
@@ -24,6 +25,7 @@ from troupe.command_support import (
     reporting_errors,
     say,
 )
+from troupe.outlets import harmless_output
 from troupe.replay_command import replay_server
 
 if TYPE_CHECKING:
@@ -56,7 +58,7 @@ def _command() -> Iterator[None]:
         raise typer.Exit(128 + stop.signum) from None
 
 
-def _report(run: "Run") -> None:
+def _report(run: Run) -> None:
     metrics = run.metrics
     score = "no episode yet" if metrics["return_mean"] is None else f"{metrics['return_mean']:.2f}"
     print(
@@ -68,6 +70,7 @@ def _report(run: "Run") -> None:
 
 
 @app.command()
+@harmless_output()
 def train(words: ExperimentWords = None, or_resume: OrResume = False) -> None:
     """Train an experiment, and print its run folder."""
     with _command():
@@ -80,6 +83,7 @@ def train(words: ExperimentWords = None, or_resume: OrResume = False) -> None:
 
 
 @app.command()
+@harmless_output()
 def resume(
     path: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or a mirror's URL.")],
     words: Annotated[
@@ -156,6 +160,7 @@ def plot(
 
 
 @app.command()
+@harmless_output()
 def sweep(
     words: ExperimentWords = None,
     seeds: Annotated[
@@ -195,9 +200,14 @@ app.command(name="replay-server")(replay_server)
 @app.command()
 def recipes() -> None:
     """List the built-in experiments."""
-    for name, path in recipe_files.recipes().items():
-        print(f"{name:<19}{recipe_files.summary(path)}")
+    found = recipe_files.recipes()
+    for name, path in found.items():
+        print(f"{name:<{max(map(len, found)) + 2}}{recipe_files.summary(path)}")
 
 
 def main() -> None:
+    # Else a run's file would take the number of a closed stream, and get what is written to it.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
     app(prog_name="troupe")

@@ -33,7 +33,7 @@ class Template(StrEnum):
     machines = "machines"
 
 
-def _open(file: Path) -> "Cluster":
+def _open(file: Path) -> Cluster:
     from troupe.clusters import Cluster
 
     return Cluster(file)
@@ -87,9 +87,7 @@ def resume(run: str, words: list[str], file: Path, down_when_done: bool, dry_run
     )
 
 
-def _send(
-    submission: "Submission", cluster: "Cluster", down_when_done: bool, dry_run: bool
-) -> None:
+def _send(submission: Submission, cluster: Cluster, down_when_done: bool, dry_run: bool) -> None:
     if dry_run:
         ending = ["End the cluster once all its runs are mirrored or pulled."] * down_when_done
         return _show([*submission.plan(), *ending])

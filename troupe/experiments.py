@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from actors.arguments import is_stored_form, stored_form
 from actors.env_lookup import Factory, name_of
 from actors.errors import InputError
 from cluster.validation import Tree, did_you_mean
@@ -14,6 +15,7 @@ from troupe import yaml_reader
 from troupe.recipes import recipes
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
+_MOST_BITS = 1000
 
 
 def load(source: Source) -> tuple[Tree, str | None]:
@@ -54,22 +56,30 @@ def parse_overrides(words: Iterable[str]) -> Tree:
     return overrides
 
 
-def override(tree: Tree, overrides: Mapping[str, Any]) -> Tree:
+def is_stored_config(tree: Tree) -> bool:
+    """Whether it was written by a run, which lists every section."""
+    sections = {"seed", "out", "env", "algorithm", "network", "actors", "learner", "cluster"}
+    return sections | {"stop", "checkpoint", "metrics"} <= tree.keys()
+
+
+def override(tree: Tree, overrides: Mapping[str, Any], path: tuple[str, ...] = ()) -> Tree:
     """A new tree with these values. Keys may be dotted, and sections are merged."""
     tree = dict(tree)
     for dotted, value in overrides.items():
         key, dot, rest = str(dotted).partition(".")
+        _require_shallow(inner := (*path, key))
         if dot:
             value = {rest: value}
-        if not isinstance(value, Mapping):
-            tree[key] = _plain(value)
+        if not isinstance(value, Mapping) or is_stored_form(value):
+            tree[key] = _plain(value, inner)
             continue
         section = tree[key] if isinstance(tree.get(key), dict) else {}
+        section = {} if is_stored_form(section) else section
         # What is inside the env's own arguments is the env's business, dots and all.
         tree[key] = (
-            section | _plain(value)
+            section | _plain(value, inner)
             if key in ("kwargs", "resources") and not dot
-            else override(section, value)
+            else override(section, value, inner)
         )
     return tree
 
@@ -86,15 +96,28 @@ def with_factory(tree: Tree, factory: Factory | None) -> tuple[Tree, Factory | N
     return override(tree, {"env.id": name_of(factory)} if factory else {}), factory
 
 
-def _plain(value: Any) -> Any:
-    """What Python callers pass naturally, as YAML would have given it."""
+def _require_shallow(path: tuple[str, ...]) -> None:
+    if len(path) >= yaml_reader.MAX_DEPTH:
+        raise InputError(
+            f"{'.'.join(path[:4])}... is nested over the limit of {yaml_reader.MAX_DEPTH} levels."
+        )
+
+
+def _plain(value: Any, path: tuple[str, ...]) -> Any:
+    """What Python callers pass naturally, as a file can hold it."""
+    _require_shallow(path)
     match value:
         case Mapping():
-            return {key: _plain(item) for key, item in value.items()}
+            return {key: _plain(item, (*path, str(key))) for key, item in value.items()}
         case list() | tuple():
-            return [_plain(item) for item in value]
+            items = [_plain(item, (*path, str(i))) for i, item in enumerate(value)]
         case np.generic() | np.ndarray():
-            return value.tolist()
+            items = value.tolist()
         case os.PathLike():
             return os.fspath(value)
-    return value
+        case int() if value.bit_length() > _MOST_BITS:
+            raise InputError(f"{'.'.join(path)} has over 300 digits. Give a smaller number.")
+        case _:
+            return value
+    is_kept = "kwargs" in path and isinstance(value, tuple | np.ndarray)
+    return stored_form(value, items) if is_kept else items

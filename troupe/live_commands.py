@@ -39,13 +39,13 @@ def _on_head(
     raise typer.Exit(remote.head.run("troupe", command, *options, "--", name, *words))
 
 
-def _folder(run: Path) -> "RunFolder":
+def _folder(run: Path) -> RunFolder:
     from cluster.run_folder import RunFolder
 
     return RunFolder(run)
 
 
-def _live(run: Path) -> "RunFolder":
+def _live(run: Path) -> RunFolder:
     folder = _folder(run)
     if (state := folder.read_status()["state"]) != "running":
         raise InputError(
@@ -54,7 +54,7 @@ def _live(run: Path) -> "RunFolder":
     return folder
 
 
-def _request(folder: "RunFolder", request: str, value: object = "") -> None:
+def _request(folder: RunFolder, request: str, value: object = "") -> None:
     try:
         file = controls.send(folder.path, request, value)
     except OSError as error:
@@ -117,7 +117,11 @@ def stop(run: RunArgument, cluster: ClusterOption = None) -> None:
         _on_head(cluster, "stop", run)
     _request(folder := _live(run), "stop")
     _wait(lambda: not folder.is_live(), float("inf"))
-    say(f"The run is {folder.read_status()['state']}. troupe resume goes on with it.")
+    ended = folder.read_status()
+    if ended["state"] not in ("stopped", "finished"):
+        cause = ended.get("error") or "It ended without saying why."
+        raise RunError(f"The run did not stop cleanly. {cause}")
+    say(f"The run is {ended['state']}. troupe resume goes on with it.")
 
 
 @reporting_errors()

@@ -87,7 +87,9 @@ def plot(
     groups: dict[tuple[tuple[str, str], ...], list[NDArray]] = {}
     for folder in _folders([runs] if isinstance(runs, str | os.PathLike) else runs):
         if (curve := _curve(folder, _AXES[x][0], y)) is not None:
-            groups.setdefault(tuple(_flat(yaml_reader.read_file(folder.config))), []).append(curve)
+            groups.setdefault(tuple(_flat(yaml_reader.read_config(folder.config))), []).append(
+                curve
+            )
     if not groups:
         raise InputError(f"No run has a value for {y} yet. Choose a key of its metrics.jsonl.")
 

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from cluster.schema import StopSettings
 from cluster.tally import Snapshot
+from troupe.status import steps_taken
 
 _PLAIN_INTERVAL_S = 5.0
 _RATE_SNAPSHOTS = 15
@@ -24,9 +25,9 @@ def _clock(seconds: float) -> str:
 class Progress(logging.Handler):
     """Shows troupe's log messages too, so that they do not tear the live line."""
 
-    def __init__(self, stop: StopSettings) -> None:
+    def __init__(self, stop: StopSettings, first_update_steps: int | None) -> None:
         super().__init__()
-        self._stop = stop
+        self._stop, self._first_update_steps = stop, first_update_steps
         self._console = Console(
             stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
@@ -63,19 +64,25 @@ class Progress(logging.Handler):
         first, now, stop = self._recent[0], self._recent[-1], self._stop
         if not now["actors"]:
             return f"{_clock(now['seconds'])}  waiting for actors"
-        rate = (now["env_steps"] - first["env_steps"]) / max(
-            now["seconds"] - first["seconds"], 1e-3
-        )
+        steps, seconds = steps_taken(now), max(now["seconds"] - first["seconds"], 1e-3)
+        rate = max(0, steps - steps_taken(first)) / seconds
         score = "-" if now["return_mean"] is None else f"{now['return_mean']:,.2f}"
         parts = [
             _clock(now["seconds"]),
             f"score {score}" + ("" if stop.score is None else f" of {stop.score:g}"),
-            f"{now['env_steps']:,} steps",
+            f"{steps:,} steps",
             f"{rate:,.0f} steps/s",
         ]
+        if not now["updates"]:
+            due = self._first_update_steps
+            wait = (
+                f", in about {_clock((due - steps) / rate)}" if due and rate and due > steps else ""
+            )
+            when = f"at {due:,} steps{wait}" if due else "when a batch of episodes has ended"
+            parts.append(f"first update {when}")
         left = [stop.seconds - now["seconds"]] if stop.seconds else []
         if stop.steps and rate:
-            left.append((stop.steps - now["env_steps"]) / rate)
+            left.append((stop.steps - steps) / rate)
         if left:
             parts.append(
                 f"{'' if stop.score is None else 'at most '}{_clock(max(0, min(left)))} left"

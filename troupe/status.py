@@ -11,6 +11,10 @@ _ACTORS_WAIT, _NOTABLE = 0.25, 0.3
 Line = dict[str, Any]
 
 
+def steps_taken(line: Line) -> int:
+    return line.get("env_steps", 0) + line.get("steps_in_progress", 0)
+
+
 @dataclass(frozen=True)
 class Status:
     state: str  # running, finished, stopped, failed or killed
@@ -20,14 +24,16 @@ class Status:
     shares: dict[str, dict[str, float]]  # Of each role's recent time, by activity
     bottleneck: str  # One word
     advice: str
+    error: str | None  # Why it failed
 
     def summary(self) -> str:
         now = self.metrics
         score = "none yet" if now.get("return_mean") is None else f"{now['return_mean']:,.2f}"
         rows = {
             "State": f"{self.state} after {now.get('seconds', 0):,.0f} s",
+            "Cause": self.error,
             "Score": score,
-            "Steps": f"{now.get('env_steps', 0):,}, lately {self.steps_per_second:,.0f} a second",
+            "Steps": f"{steps_taken(now):,}, lately {self.steps_per_second:,.0f} a second",
             "Actors": f"{now.get('actors', 0)} alive of {now.get('actors_wanted', '?')} wanted; "
             f"{now.get('actor_restarts', 0)} replaced so far",
             **{
@@ -78,6 +84,8 @@ def _diagnose(now: Line, shares: dict[str, dict[str, float]], config: Line) -> t
                 f"{ratio:g} samples per step. Lower algorithm.samples_per_insert, or speed the "
                 "learner up by learner.device=cuda or learner.threads."
             )
+        if "population" in algorithm:
+            return "learner", "The learner's step, for which the actors wait. Shrink the network."
         fewer = ", lower algorithm.epochs" if algorithm.get("epochs", 1) > 1 else ""
         return "learner", (
             f"The learner, for which the actors wait. Set learner.device=cuda, raise "
@@ -85,8 +93,8 @@ def _diagnose(now: Line, shares: dict[str, dict[str, float]], config: Line) -> t
         )
     more = "Raise actors.count (troupe scale)"
     if actor["waiting"] > 0.5 and now["actors"] > 1:
-        size = "population" if "population" in algorithm else "batch_steps"
-        more = f"A batch is too small to keep more actors busy: raise algorithm.{size}"
+        keys = [f"algorithm.{k}" for k in ("population", "batch_steps", "unroll") if k in algorithm]
+        more = f"The actors often wait for one another: raise {[*keys, 'actors.envs'][0]}"
     match max(("env", "inference", "learning"), key=actor.__getitem__):
         case "env":
             return "env", f"The env, for which the learner waits. {more}, or speed the env up."
@@ -107,9 +115,18 @@ def read_status(folder: RunFolder) -> Status:
         if (is_long or not first.get("actors")) and first.get("env_steps") != last.get("env_steps"):
             break
     shares = {role: _shares(role, first, last) for role in ("actor", "learner")}
-    steps, seconds = (last.get(key, 0) - first.get(key, 0) for key in ("env_steps", "seconds"))
-    word, advice = _diagnose(last, shares, yaml_reader.read_file(folder.config))
+    steps, seconds = steps_taken(last) - steps_taken(first), last["seconds"] - first["seconds"]
+    word, advice = _diagnose(last, shares, yaml_reader.read_config(folder.config))
     if unplaced := last.get("actors_unplaced"):
         advice += f" {unplaced} actors are waiting for a node; the run's log says what is missing."
     rate = steps / seconds if seconds else 0.0
-    return Status(status["state"], last, status["metrics_url"], rate, shares, word, advice)
+    return Status(
+        status["state"],
+        last,
+        status["metrics_url"],
+        rate,
+        shares,
+        word,
+        advice,
+        status.get("error"),
+    )

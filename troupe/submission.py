@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from actors.errors import InputError
-from cluster import mirror
+from cluster import credentials, mirror
 from cluster.launch.bundles import users_files, write_job_bundle
 from cluster.run_folder import RunFolder, dated
 from cluster.validation import Tree, validate
@@ -17,6 +17,14 @@ from troupe import experiments, yaml_reader
 from troupe.clusters import Cluster
 
 _EXPERIMENT = "troupe-experiment.json"
+
+
+def _within(tree: Tree, overrides: Tree) -> Tree:
+    """The overrides, with the values that the tree now has in their places."""
+    return {
+        key: _within(tree[key], value) if isinstance(value, dict) else tree[key]
+        for key, value in overrides.items()
+    }
 
 
 @dataclass
@@ -31,6 +39,13 @@ class Submission:
     upload: RunFolder | None = None
 
     def __post_init__(self) -> None:
+        # Passwords travel only as the job's variables: in no file, and on no command line.
+        self.tree, lifted = credentials.lift_passwords(self.tree)
+        self.overrides = _within(self.tree, experiments.override({}, self.overrides))
+        with credentials.guarding(self.tree, lifted):
+            self._prepare(lifted)
+
+    def _prepare(self, lifted: dict[str, str]) -> None:
         given = validate(self.tree)
         given.stop.require_limit()
         if not self.name.isprintable() or self.name in ("", ".", ".."):
@@ -40,12 +55,16 @@ class Submission:
         named += [wrapper.name for wrapper in given.env.wrappers]
         modules = [name.partition(":")[0] for name in named if ":" in name]
         self._files = users_files(modules, settings.working_dir)
-        self._runtime_env: dict[str, Any] = {"env_vars": settings.variables()}
+        variables = settings.variables() | credentials.to_send(self.tree) | lifted
+        self._runtime_env: dict[str, Any] = {"env_vars": variables}
         if pip := settings.requirements():
             self._runtime_env["pip"] = pip
+        self._shown_pip = credentials.lift_passwords({"pip": list(map(credentials.hide, pip))})[0][
+            "pip"
+        ]
 
     @classmethod
-    def new(cls, experiment: str | None, overrides: Tree, or_resume: bool) -> "Submission":
+    def new(cls, experiment: str | None, overrides: Tree, or_resume: bool) -> Submission:
         tree, stem = experiments.load(experiment)
         tree = experiments.override(tree, overrides)
         given = validate(tree)
@@ -56,7 +75,7 @@ class Submission:
         return cls(Path(given.out).name if given.out else dated(stem), tree, command, {}, or_resume)
 
     @classmethod
-    def resuming(cls, cluster: Cluster, run: str, overrides: Tree) -> "Submission":
+    def resuming(cls, cluster: Cluster, run: str, overrides: Tree) -> Submission:
         """`run` is on the cluster, or in a folder here."""
         if mirror.is_url(run):
             raise InputError(
@@ -67,7 +86,7 @@ class Submission:
         known = next((each for each in held if each["name"] == folder.path.name), None)
         if not known:
             folder.require_checkpoint()
-            tree = experiments.load(folder.config)[0]
+            tree = experiments.load(yaml_reader.read_config(folder.config))[0]
         elif folder.has_checkpoint() and not folder.copied.exists():
             raise InputError(
                 f"{folder.path} differs from the cluster's run of that name. To send it, rename it."
@@ -81,7 +100,7 @@ class Submission:
         yield f"Send {', '.join(['troupe', 'the experiment', *map(str, self._files)])}."
         if self.upload:
             yield f"Send the run {self.upload.path}."
-        if pip := self._runtime_env.get("pip"):
+        if pip := self._shown_pip:
             yield f"Install on every node: {', '.join(pip)}."
         if variables := self._runtime_env["env_vars"]:
             yield f"Set the variables {', '.join(variables)}."

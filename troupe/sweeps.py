@@ -45,7 +45,7 @@ class Sweep:
         head = ["runs", "failed", "score", "lowest", "highest", "steps", "seconds"]
         rows = [[*self.points[0].values, *head], *map(_row, self.points)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
+        return "\n".join("  ".join(map(str.rjust, row, widths, strict=False)) for row in rows)
 
 
 def _show(value: Any) -> str:
@@ -86,12 +86,16 @@ def sweep(
             )
     if not 1 <= seeds * math.prod(map(len, grid.values())) <= MAX_RUNS:
         raise InputError(f"A sweep has 1 to {MAX_RUNS:,} runs. Change the seeds or the grid.")
-    tree, name = experiments.load(experiment)
-    tree, env = experiments.with_factory(experiments.override(tree, overrides or {}), env)
+    given, name = experiments.load(experiment)
+    tree, env = experiments.with_factory(experiments.override(given, overrides or {}), env)
     combinations = [
         dict(zip(grid, each, strict=True)) for each in itertools.product(*grid.values())
     ]
-    first, *_ = [resolve(experiments.override(tree, each), env).experiment for each in combinations]
+    stored, checked = given if experiments.is_stored_config(given) else None, []
+    for values in combinations:
+        with api.session(experiments.override(tree, values)) as (point, _):
+            checked.append(resolve(point, env, stored=stored).experiment)
+    first, mirror = checked[0], (tree.get("checkpoint") or {}).get("mirror")
     path = (RunFolder(first.out) if first.out else RunFolder.named(f"{name or 'my'}-sweep")).path
     if any(path.glob("*/config.yaml")):
         raise InputError(f"out: {path} already holds runs. Choose another folder.")
@@ -104,8 +108,8 @@ def sweep(
         for seed in range(first.seed, first.seed + seeds):
             folder = path / f"{stem}-seed={seed}"
             own = {"seed": seed, "out": folder}
-            if first.checkpoint.mirror:  # Other sweeps have runs of the same names.
-                own["checkpoint.mirror"] = url_of(first.checkpoint.mirror, RunFolder(path))
+            if mirror:  # Other sweeps have runs of the same names.
+                own["checkpoint.mirror"] = url_of(mirror, RunFolder(path))
             try:
                 runs.append(api.train(tree, values | own, env=env))
             except (InputError, RunError) as error:

@@ -44,6 +44,10 @@ def read(content: bytes | str, name: str) -> Any:
         elif ":\xa0" in str(error.problem_mark.buffer):
             problem += "; a colon is followed by a no-break space, so type a plain one"
         raise InputError(f"{name}, line {error.problem_mark.line + 1}: {problem}.") from error
+    except InputError:
+        raise
+    except (ValueError, TypeError, LookupError) as error:
+        raise InputError(f"{name} has a value that cannot be read: {error!s:.200}") from error
     except YAMLError as error:
         raise InputError(
             f"{name} is not UTF-8 text ({str(error).splitlines()[0]}). Save it as that."
@@ -71,6 +75,8 @@ def _check_events(content: bytes | str, name: str) -> None:
             in_mapping = open_collections and isinstance(
                 open_collections[-1][0], events.MappingStartEvent
             )
+            if not event.style and re.fullmatch(r"[-+]?\d{301,}", event.value):
+                raise InputError(f"{where}: a number has over 300 digits. Give a smaller one.")
             has_comma = not event.style and re.fullmatch(r"-?\d+(,\d+)+", event.value)
             if has_comma or (in_mapping and _is_split_number(previous, event)):
                 raise InputError(
@@ -92,3 +98,16 @@ def _is_split_number(previous: Any, event: Any) -> bool:
         and previous.value[-1:].isdigit()
         and event.value[:1].isdigit()
     )
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The config.yaml of a run."""
+    tree = read_file(path)
+    if not isinstance(tree, dict) or not all(
+        type(tree.get(k)) is dict for k in ("env", "algorithm")
+    ):
+        raise InputError(
+            f"{path} is empty or has lost its settings. Put it back; or delete it, and troupe "
+            "resume writes it anew from the checkpoint."
+        )
+    return tree

@@ -26,14 +26,13 @@ class NStepSettings(ActorCriticSettings):
         "lr": 7e-4,
         "entropy_weight": 0.01,
         "normalize_advantages": False,
-        "scale_rewards": False,
     }
     box_defaults: ClassVar = {"lr": 5e-4, "entropy_weight": 0.0}
 
     unroll: UnrollLength = 64
 
     def plan(self, spec: PolicySpec) -> Plan:
-        return Plan(copies=32, shared_out=False, learner="light")
+        return Plan(copies=32, shared_out=False, learner="light", unroll=self.unroll)
 
 
 class A3CSettings(NStepSettings):

@@ -20,7 +20,6 @@ class ApexSettings(QReplaySettings):
         "lr": 4e-4,
         "muon_lr": 2e-3,
         "muon_decay_steps": 1_000_000,
-        "scale_rewards": False,
     }
 
     n_step: Annotated[Count, Field(le=100)] = 3

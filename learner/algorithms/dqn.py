@@ -13,7 +13,7 @@ from learner.settings import AnnealedEpsilon
 
 class DQNSettings(AnnealedEpsilon, QReplaySettings):
     copies: ClassVar = 16
-    image_defaults: ClassVar = {"batch_size": 64, "lr": 3e-4, "scale_rewards": False}
+    image_defaults: ClassVar = {"batch_size": 64, "lr": 3e-4}
     atari_defaults: ClassVar = {
         "batch_size": 32,
         "target_every": 2500,

@@ -22,7 +22,6 @@ class ImpalaSettings(ActorCriticSettings, UnrollSettings):
         "lr": 7e-4,
         "normalize_advantages": False,
         "entropy_weight": 0.01,
-        "scale_rewards": False,
     }
     box_defaults: ClassVar = {
         "batch_steps": 4096,

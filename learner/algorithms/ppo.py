@@ -21,7 +21,6 @@ class PPOSettings(ActorCriticSettings, UnrollSettings):
         "epochs": 3,
         "lr": 5e-4,
         "entropy_weight": 0.01,
-        "scale_rewards": False,
     }
     box_defaults: ClassVar = {"unroll": 64, "epochs": 8, "lr": 5e-4, "entropy_weight": 0.0}
 

@@ -26,7 +26,6 @@ class PQNSettings(AnnealedEpsilon, UnrollSettings):
         "muon_lr": 2e-3,
         "detour_rate": 0.04,
         "average_steps": 20_000,
-        "scale_rewards": False,
     }
 
     muon_lr: NonNegative = 1e-3
@@ -39,6 +38,10 @@ class PQNSettings(AnnealedEpsilon, UnrollSettings):
     epsilon_decay_steps: Count = 20_000
     detour_rate: Share = 0.0
     detour_decay_steps: Count = 200_000
+
+    def unused_keys(self) -> dict[str, str]:
+        detours = {"detour_decay_steps": "an algorithm.detour_rate above 0"}
+        return super().unused_keys() | ({} if self.detour_rate else detours)
 
 
 class PQNActor(UnrollActor[PQNSettings]):

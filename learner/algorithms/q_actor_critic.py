@@ -12,7 +12,7 @@ from learner.unroll_learning import UnrollLearner, UnrollSettings
 
 class QActorCriticSettings(ActorCriticSettings, UnrollSettings):
     serves_box_actions: ClassVar = False
-    image_defaults: ClassVar = {"lr": 5e-4, "entropy_weight": 0.01, "scale_rewards": False}
+    image_defaults: ClassVar = {"lr": 5e-4, "entropy_weight": 0.01}
 
     batch_steps: Count = 1024
     momentum: Momentum = 0.5

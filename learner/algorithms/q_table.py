@@ -45,7 +45,7 @@ class QTableSettings(AnnealedEpsilon, UnrollingSettings):
             )
         if spec.network != "mlp" or spec.hidden or spec.normalize_observations:
             raise InputError("network would be ignored, since q_table has a table. Remove it.")
-        return Plan(32, shared_out=False, learner="light")
+        return Plan(32, shared_out=False, learner="light", unroll=self.unroll)
 
 
 class QTableActor(UnrollActor[QTableSettings]):

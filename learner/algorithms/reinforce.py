@@ -26,7 +26,7 @@ _BASELINE_RATE = 0.3
 
 class ReinforceSettings(PolicyGradientSettings):
     plays_whole_games: ClassVar = True
-    image_defaults: ClassVar = {"lr": 5e-4, "scale_rewards": False}
+    image_defaults: ClassVar = {"lr": 5e-4}
     box_defaults: ClassVar = {"entropy_weight": 0.0}
 
     lr: Positive = 3e-3
@@ -89,7 +89,7 @@ class ReinforceActor(PolicyActor[ReinforceSettings]):
             for name, figure in figures.items():
                 terms[name] += figure.item() * share
             self._on_step()
-        sent = {name: np.array(term) for name, term in terms.items()}
+        sent: dict[str, Any] = {name: np.array(term) for name, term in terms.items()}
         sent |= {"gradient": self._gradient.numpy().copy(), "mean_return": steps.returns.mean()}
         stride = 1 + len(steps.returns) // _IMAGES_MEASURED * bool(policy.observations.images)
         seen = policy.measure(steps.observations[::stride]) if policy.normalizer.enabled else None
