@@ -51,9 +51,7 @@ class ActionCodec:
         self._unpadded = (np.arange(sizes.max()) < sizes[:, None]).astype(np.float32)
         self._sent: dict[torch.device, list[Tensor]] = {}
         if self.is_joint:
-            self.combinations = np.stack(np.indices(sizes.tolist()), axis=-1).reshape(
-                -1, len(sizes)
-            )
+            self.combinations = np.indices(sizes.tolist()).reshape(len(sizes), -1).T
             self.mask_entries = self.combinations + firsts
 
     def _init_box(self, description: Description) -> None:

@@ -1,6 +1,6 @@
 """From one actor's run: how many such actors would keep its learner busy, and with what traffic."""
 
-from harness import train
+from harness import NO_MUON, train
 
 ONE_CORE_EACH = "actors.count=1", "learner.threads=1"
 RUNS = {
