@@ -1,14 +1,14 @@
-# Ape-X with the paper's settings, for a Ray cluster with a GPU. Set env.id to your game.
+# Ape-X with the paper's hyperparameters, for a Ray cluster with a GPU. Set env.id to your game.
 env:
   id: ALE/Breakout-v5
   atari: {sticky_actions: 0, max_frames: 50_000}
 algorithm:
   name: apex
-  unroll: 48  # The paper sends 50 steps at a time; 48 fills whole chunks.
+  unroll: 48  # The paper has rollouts of 50 timesteps; 48 fills the replay buffer's chunks of 8.
   batch_size: 512
   samples_per_insert: null
   target_every: 2500
-  publish_every: 50  # About its 400 frames an actor
+  publish_every: 50  # About the paper's 400 frames for each actor
   layer_norm: false
   optimizer: rmsprop
   lr: 6.25e-5
@@ -17,7 +17,7 @@ algorithm:
   max_grad_norm: 40
   beta_steps: null
 network: {normalize_observations: false}
-actors: {count: 45, envs: 8}  # 360 env copies
+actors: {count: 45, envs: 8}  # 360 environments
 replay: {capacity: 2e6, min_size: 50_000}
 cluster: {address: auto}
 stop: {steps: 5.7e9}

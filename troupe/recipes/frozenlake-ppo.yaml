@@ -1,4 +1,4 @@
-# PPO with curiosity on a 20x20 lake, whose only reward lies too far off for random play to find.
+# PPO with curiosity on a 20x20 lake, whose only reward is too far away for random play to find.
 env:
   id: FrozenLake-v1
   kwargs:

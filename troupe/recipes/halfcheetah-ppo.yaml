@@ -1,4 +1,4 @@
-# MuJoCo's HalfCheetah with PPO as it comes (needs the mujoco extra).
+# MuJoCo's HalfCheetah with PPO's default hyperparameters (needs the mujoco extra).
 env: {id: HalfCheetah-v5}
 algorithm: {name: ppo}
 stop: {return: 3000, steps: 2e7}

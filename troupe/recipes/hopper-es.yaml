@@ -6,6 +6,6 @@ algorithm:
   centre_episodes: 2
   sigma: 0.1
   lr: 0.03
-  survival_bonus: 1  # Counted in, it makes standing still, worth 1,000, a trap.
+  survival_bonus: 1  # With this bonus in the fitness, standing still is a local optimum of 1,000.
 network: {hidden: []}
 stop: {return: 3000, steps: 5e7}

@@ -1,4 +1,4 @@
-# Pong with evolution strategies, as Salimans et al. ran it. This one wants hundreds of cores.
+# Pong with evolution strategies, as Salimans et al. ran it. It needs hundreds of cores.
 env:
   id: ALE/Pong-v5
   atari: {sticky_actions: 0}

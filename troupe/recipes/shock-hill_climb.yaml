@@ -7,4 +7,4 @@ algorithm:
   sigma: 0.2
   scale_by_fitness: true
   alpha: 8
-stop: {steps: 3e7}  # The champion plays too few games a round for its score to be a fair limit.
+stop: {steps: 3e7}  # No stop.return: each generation measures it on too few episodes.

@@ -5,7 +5,7 @@ algorithm:
   population: 16
   centre_episodes: 4
   lr: 0.5
-  # Perturbations that are narrow beside the weights stall near 45: one bend, and a glide.
+  # If sigma is small beside the weights, the return stalls near 45: one bend, then a glide.
   sigma: 1
   weight_decay: 0.08
 network: {hidden: [], normalize_observations: false}
