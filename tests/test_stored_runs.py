@@ -1,27 +1,44 @@
-"""Run folders written by releases. Never write these again: users hold ones like them."""
+"""Run folders written by releases. Never write these again: users hold ones like them.
+
+`expected.json` has what the release itself made of each: its returns, and how the next update
+changed each parameter, as a length and a projection. Parameters in another order would scramble
+the optimiser's moments, and so those changes.
+"""
 
 import json
 import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import troupe
+from cluster.run_folder import RunFolder
 
 STORED = Path(__file__).with_name("stored_runs")
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_a_stored_run_acts_as_it_did_and_resumes(name):
-    shutil.copytree(STORED / name, name)
-    assert troupe.evaluate(name, episodes=3).returns == pytest.approx(EXPECTED[name], rel=1e-3)
-    before = json.loads(Path(name, "metrics.jsonl").read_text().splitlines()[-1])
-    after = troupe.resume(name, {"stop.steps": before["env_steps"] + 1}).metrics
-    if name == "apex":
-        assert after["replay_size"] >= before["replay_size"] > 0
-        assert after["updates"] > before["updates"]
-    else:
-        assert after["updates"] == before["updates"] + 1
-    if Path(name, "best.safetensors").exists():
-        assert troupe.evaluate(name, episodes=1, best=True).lengths[0] > 0
+def test_a_stored_run_acts_and_learns_as_it_did(name):
+    expected, folder = EXPECTED[name], RunFolder(shutil.copytree(STORED / name, name))
+    assert troupe.evaluate(name, 3).returns == pytest.approx(expected["returns"], rel=1e-3)
+    if folder.best.exists():
+        best = troupe.evaluate(name, 3, best=True).returns
+        assert best == pytest.approx(expected["best_returns"], rel=1e-3)
+    before, metrics = folder.load_checkpoint(), folder.recent_metrics()[-1]
+    resumed = troupe.resume(name, {"stop.steps": metrics["env_steps"] + 1}).metrics
+    assert resumed["updates"] == expected["updates"]
+    assert resumed.get("replay_size") == metrics.get("replay_size")  # The one replay is full.
+    after = folder.load_checkpoint()
+    assert [key for key, _ in after.policy().named_parameters()] == list(expected["changes"])
+    for key, pinned in expected["changes"].items():
+        change = (after.weights[key] - before.weights[key]).flatten().double()
+        found = change.norm(), change @ torch.arange(len(change)).double().cos()
+        assert list(map(float, found)) == pytest.approx(pinned, abs=0.02 * pinned[0] + 1e-7), key
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_stored_config_trains_a_new_run(name):
+    run = troupe.train(STORED / name / "config.yaml", {"out": "again", "stop.steps": 200})
+    assert run.metrics["updates"] > 0
