@@ -5,10 +5,10 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from actors.boundary import VectorBoundary
-from actors.copies import Copies
-from actors.envs import EnvSource
-from actors.policy import Policy
+from actors.envs.boundary import VectorBoundary
+from actors.envs.plain import Copies
+from actors.envs.source import EnvSource
+from actors.policies.base import Policy
 from actors.timing import actor_watch
 
 

@@ -8,12 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from actors.arenas import Indices, Step, make_arena
-from actors.envs import EnvSource
-from actors.episodes import play
-from actors.policy import Policy
+from actors.envs.source import EnvSource
+from actors.envs.vec_env import Indices, Step, make_arena
+from actors.policies.base import Policy
+from actors.rollouts.episodes import play
+from actors.rollouts.unrolls import Episode
 from actors.seeds import env_seeds
-from actors.unrolls import Episode
 
 
 class Steps(NamedTuple):

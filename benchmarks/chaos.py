@@ -177,7 +177,7 @@ class Victim(LiveRun):
 
     def kill_replay_server(self):
         lost, size, restarts = map(self.now, ("replay_lost", "replay_size", "replay_restarts"))
-        self.family("replay_server.process")[0].kill()
+        self.family("replay_server.hosting.process")[0].kill()
         self.wait_for(
             lambda: self.now("replay_restarts") > restarts and self.now("replay_up"), "it"
         )

@@ -8,7 +8,7 @@ from statistics import median
 from harness import train
 
 import troupe
-from learner.search_learner import SearchLearner
+from learner.evolution.learner import EvolutionLearner
 
 CARTPOLE = {"env.id": "CartPole-v1", "env.kwargs.max_episode_steps": 5, "algorithm.name": "es"}
 
@@ -16,9 +16,9 @@ CARTPOLE = {"env.id": "CartPole-v1", "env.kwargs.max_episode_steps": 5, "algorit
 def bytes_per_generation(hidden: list[int]) -> tuple[int, float]:
     """Every order and packet of a run on Ray, pickled as Ray would, but for Ray's own headers."""
     sizes: dict[int, int] = {}
-    orders, receive = SearchLearner.orders, SearchLearner.receive
+    orders, receive = EvolutionLearner.orders, EvolutionLearner.receive
 
-    def count(learner: SearchLearner, message: object) -> None:
+    def count(learner: EvolutionLearner, message: object) -> None:
         sizes[learner.version] = sizes.get(learner.version, 0) + len(pickle.dumps(message))
 
     def counted_orders(learner, actors):
@@ -30,12 +30,12 @@ def bytes_per_generation(hidden: list[int]) -> tuple[int, float]:
         count(learner, packet)
         return receive(learner, actor, packet)
 
-    SearchLearner.orders, SearchLearner.receive = counted_orders, counted_receive
+    EvolutionLearner.orders, EvolutionLearner.receive = counted_orders, counted_receive
     with tempfile.TemporaryDirectory() as out:
         more = {"network.hidden": hidden, "actors.count": 2, "stop.steps": 12_000, "out": out}
         troupe.train(CARTPOLE, more)
         weights = len(troupe.load_policy(out)._policy.flat)
-    SearchLearner.orders, SearchLearner.receive = orders, receive
+    EvolutionLearner.orders, EvolutionLearner.receive = orders, receive
     return weights, median(sizes.values())
 
 

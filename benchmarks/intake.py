@@ -7,8 +7,8 @@ import urllib.request
 from live import LiveRun
 
 from actors.seeds import stream
-from cluster.crates import Crate
-from cluster.resolution import resolve
+from cluster.ray_backend.serialization import SerializedPacket
+from cluster.run.resolution import resolve
 from learner.algorithms.impala import ImpalaActor
 from learner.protocol import ActorContext
 from troupe.experiments import override, parse_overrides
@@ -20,12 +20,12 @@ SCRAPES = 500
 setup = resolve(override({}, parse_overrides([*WORDS, "algorithm.name=impala"]))).setup
 actor = ImpalaActor(setup, ActorContext(stream(0), 1, lambda: None))
 packets = [actor.collect(0) for _ in range(20)]
-crates = [Crate.of(packet, compress=True) for packet in packets]
+crates = [SerializedPacket.of(packet, compress=True) for packet in packets]
 steps, started = sum(packet.steps for packet in packets), time.perf_counter()
-for crate in crates:
-    crate.open()
+for serialized in crates:
+    serialized.open()
 unpack_s = (time.perf_counter() - started) / steps
-print(f"Between nodes: {sum(crate.size for crate in crates) / steps:,.0f} bytes a step")
+print(f"Between nodes: {sum(serialized.size for serialized in crates) / steps:,.0f} bytes a step")
 
 with (
     tempfile.TemporaryDirectory() as scratch,

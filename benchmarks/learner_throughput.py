@@ -1,7 +1,7 @@
 """IMPALA's learner alone, on `nature`, fed from host memory, beside a plain PyTorch loop.
 
 It needs neither Ray nor Redis, and takes a GPU where there is one. The learner does all that it
-does in a run: it joins and stacks the packets, updates, reads its figures and publishes weights.
+does in a run: it joins and stacks the packets, updates, reads its metrics and publishes weights.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from torch import nn
 
 from actors.process import compute_threads
 from actors.seeds import stream
-from cluster.pool import serve
+from cluster.pool.protocol import serve
 from learner.algorithms.impala import ImpalaActor, ImpalaLearner
 from learner.batches import to_batch
 from learner.protocol import ActorContext

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 
 from actors.env_batches import make_batch
-from actors.memory import Memory
-from actors.policy import Policy
+from actors.networks.recurrent import Memory
+from actors.policies.base import Policy
 from actors.process import compute_threads
-from cluster.resolution import resolve
+from cluster.run.resolution import resolve
 from learner.protocol import Setup
 from troupe import experiments
 

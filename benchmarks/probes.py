@@ -49,11 +49,11 @@ class TimedLearner(ReplayLearner):
     longest_s, updated_at = 0.0, None
 
     def update(self):
-        if (figures := super().update()) is None:
+        if (metrics := super().update()) is None:
             return None
         now = time.perf_counter()
         self.longest_s, self.updated_at = max(self.longest_s, now - (self.updated_at or now)), now
-        return figures | {"longest_gap_s": self.longest_s}
+        return metrics | {"longest_gap_s": self.longest_s}
 
     def state_dict(self):
         self.longest_s = 0.0

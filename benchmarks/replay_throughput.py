@@ -13,17 +13,17 @@ import redis
 import torch
 from harness import peer_python, peer_rates
 
-from actors.policy import Policy
+from actors.policies.base import Policy
 from actors.process import compute_threads
+from actors.rollouts.unrolls import Unroller
+from actors.rollouts.writers import Streams, to_transitions
 from actors.transfers import Download
-from actors.transitions import Streams, to_transitions
-from actors.unrolls import Unroller
-from cluster.resolution import resolve
-from learner.replay_feed import ReplayFeed
+from cluster.run.resolution import resolve
+from learner.sources.replay_feed import ReplayFeed
 from replay_server import chunks
 from replay_server.client import ReplayClient
-from replay_server.keeper import Keeper
-from replay_server.private_redis import PrivateRedis
+from replay_server.hosting.private_redis import PrivateRedis
+from replay_server.hosting.supervisor import ShardSupervisor
 from replay_server.shard import ShardConfig
 
 BATCH, STACK, N_STEP, COPIES, UNROLL, SECONDS = 512, 4, 3, 16, 32, 6
@@ -106,9 +106,11 @@ def service(capacity):
     with (
         PrivateRedis(16 << 30) as store,
         closing(
-            Keeper(ShardConfig(capacity, redis_url=store.url, key_space="a"), "127.0.0.1", "token")
-        ) as keeper,
-        ReplayClient(keeper.tend().shard, token="token") as client,
+            ShardSupervisor(
+                ShardConfig(capacity, redis_url=store.url, key_space="a"), "127.0.0.1", "token"
+            )
+        ) as supervisor,
+        ReplayClient(supervisor.check().shard, token="token") as client,
     ):
         direct = redis.Redis.from_url(store.url)
         server = next(p for p in psutil.Process().children() if "-m" in p.cmdline())

@@ -16,7 +16,7 @@ import redis
 
 from actors.arguments import REFERENCE, SENT_PREFIX, expand, variable
 from actors.errors import InputError, RunError
-from cluster.ray_start import environment
+from cluster.environment import environment
 from replay_server.stores import check_url, without_password
 
 type Tree = dict[str, Any]

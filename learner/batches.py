@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from actors.frames import restack
-from actors.memory import Memory
-from actors.policy import Arrays, Policy
+from actors.networks.recurrent import Memory
+from actors.policies.base import Arrays, Policy
+from actors.spaces.frames import restack
 from actors.transfers import join, upload
 from learner.returns import Outcomes
 

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from actors.errors import InputError, RunError
-from actors.policy import Policy, PolicySpec
+from actors.policies.base import Policy, PolicySpec
 
 FORMAT_VERSION = 3
 _DAMAGE = (safetensors.SafetensorError, OSError, KeyError, ValueError)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, 
 
 import numpy as np
 
-from actors.envs import EnvSource
-from actors.policy import Arrays, Head, Policy, PolicySpec
+from actors.envs.source import EnvSource
+from actors.policies.base import Arrays, Head, Policy, PolicySpec
+from actors.rollouts.unrolls import Episode
 from actors.settings import Precision, Settings
-from actors.unrolls import Episode
 from learner.checkpoints import State
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Plan(NamedTuple):
     # Its work, beside the actors'
     learner: Literal["light", "takes_turns", "overlaps", "dominates"]
     most_per_actor: int = 65_536
-    may_rest_copies: bool = False  # Whether an order may be for fewer copies than an actor has
+    may_rest_envs: bool = False  # Whether an order may be for fewer copies than an actor has
     unroll: int | None = None  # The steps of each copy in a packet, unless they play whole episodes
 
 
@@ -65,7 +65,7 @@ class AlgorithmSettings(Settings):
         """The keys that have no effect, given the others; and what each would need."""
         return {}
 
-    def scored_copies(self, total: int) -> int:
+    def scored_envs(self, total: int) -> int:
         """How many of the run's env copies play for the score."""
         return total
 

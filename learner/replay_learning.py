@@ -12,21 +12,21 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from actors.errors import InputError, RunError
-from actors.exploration import epsilon_greedy
-from actors.policy import Arrays
+from actors.policies.base import Arrays
+from actors.policies.exploration import epsilon_greedy
+from actors.rollouts.writers import Streams, n_step, to_transitions
 from actors.timing import actor_watch
 from actors.transfers import Download
-from actors.transitions import Streams, n_step, to_transitions
-from learner.acting import Payload, UnrollActor
+from learner.base.actor import Payload, UnrollActor
+from learner.base.learner import GradientLearner
 from learner.batches import Batch
 from learner.checkpoints import State
-from learner.inbox import Inbox
-from learner.learning import GradientLearner
 from learner.losses import td_loss
 from learner.protocol import ActorContext, Metrics, Order, Packet, Setup
-from learner.publishing import Publisher
-from learner.replay_feed import ReplayFeed
 from learner.replay_settings import QReplaySettings
+from learner.sources.packet_queue import Inbox
+from learner.sources.replay_feed import ReplayFeed
+from learner.training.publishing import Publisher
 from replay_server.errors import ReplayError
 from replay_server.limiter import Limiter
 
@@ -72,7 +72,7 @@ class ReplayActor(UnrollActor[QReplaySettings]):
         packet = self.packet(unroll, {"inserted": inserted, "unsent": keep.sum() - inserted})
         packet.episodes = [
             episode
-            for episode, copy in zip(unroll.episodes, unroll.episode_copies, strict=True)
+            for episode, copy in zip(unroll.episodes, unroll.episode_envs, strict=True)
             if scored[copy]
         ]
         return packet
@@ -178,16 +178,16 @@ class ReplayLearner(GradientLearner[QReplaySettings]):
         (ids, batch), started = fetched, time.perf_counter()
         if settings.target_every and self.version % settings.target_every == 0:
             self.target.load_state_dict(self.policy.state_dict())
-        figures = self.descend(batch)
-        priorities = figures.pop("priorities")
+        metrics = self.descend(batch)
+        priorities = metrics.pop("priorities")
         if settings.prioritized:
             self._feed.reprioritize(ids, Download({"priorities": priorities}))
         self._limiter.sampled += settings.batch_size
         self.version, self.trained_steps = self.version + 1, self.inserted
-        figures = self.figure_reader.read(figures)
+        metrics = self.metrics_reader.read(metrics)
         self._busy_s += time.perf_counter() - started
         return (
-            figures
+            metrics
             | {"lr": self.lr, "policy_lag": self._lag}
             | {"replay_wait_share": self._feed.waited_s / self._busy_s}
             | {"replay_wait_seconds": self._feed.waited_s, "replay_unsent": self._unsent}

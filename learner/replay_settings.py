@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from actors.policy import Head, PolicySpec
+from actors.policies.base import Head, PolicySpec
 from actors.settings import Count, NonNegative, Positive, Share
+from learner.base.settings import GradientSettings, UnrollLength, linear_schedule
 from learner.protocol import Plan, ReplayNeeds
-from learner.settings import GradientSettings, UnrollLength, linear_schedule
 from replay_server.shard import MAX_ALPHA, MAX_SAMPLES
 
 _BUSY_SAMPLES_PER_INSERT = 4  # From here on, learning is over three quarters of all the work.
@@ -49,12 +49,12 @@ class QReplaySettings(GradientSettings):
     def epsilons(self, copies: NDArray, total: int, step: int) -> tuple[NDArray, NDArray]:
         """Their epsilons, and which of them play for the score: the last ones, near-greedily."""
         epsilons = self.exploration(copies, total, step)
-        scored = copies >= total - self.scored_copies(total)
+        scored = copies >= total - self.scored_envs(total)
         if total == 1:  # A lone copy must explore too.
             return epsilons, scored
         return np.where(scored, np.minimum(epsilons, self.score_epsilon), epsilons), scored
 
-    def scored_copies(self, total: int) -> int:
+    def scored_envs(self, total: int) -> int:
         return max(1, min(total - 1, math.ceil(self.scored_share * total)))
 
     def unused_keys(self) -> dict[str, str]:

@@ -4,19 +4,19 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from actors.policy import Arrays, Policy, PolicySpec
+from actors.policies.base import Arrays, Policy, PolicySpec
 from actors.settings import Count, Whole
 from learner.addons.addon import Addon
 from learner.addons.auxiliary import AuxiliarySettings, AuxiliaryTasks
 from learner.addons.curiosity import Curiosity, CuriositySettings
 from learner.addons.transfer import TransferSettings
+from learner.base.learner import GradientLearner
+from learner.base.settings import GradientSettings
 from learner.batches import Batch, minibatches, to_batch
 from learner.checkpoints import State
-from learner.inbox import Inbox
-from learner.learning import GradientLearner
 from learner.protocol import Plan, Setup
-from learner.publishing import Publisher
-from learner.settings import GradientSettings
+from learner.sources.packet_queue import Inbox
+from learner.training.publishing import Publisher
 
 _MOST_AVERAGED_SHARE = 0.05  # Of a run so far: a young policy changes too fast for more.
 
@@ -63,12 +63,12 @@ class UnrollLearner(GradientLearner[SettingsT]):
             self.policy.normalizer.is_frozen = True
 
     def learn(self, parts: Sequence[Arrays]) -> dict[str, Any]:
-        batch, figures = to_batch(parts, self.policy.flat.device), dict[str, Any]()
+        batch, metrics = to_batch(parts, self.policy.flat.device), dict[str, Any]()
         for addon in self.addons.values():
-            figures |= addon.see(batch)
-        figures |= self.learn_from(batch)
+            metrics |= addon.see(batch)
+        metrics |= self.learn_from(batch)
         self._update_average(batch["valid"].numel())
-        return figures
+        return metrics
 
     def learn_from(self, batch: Batch) -> dict[str, Any]:
         return self.descend(batch)
@@ -76,18 +76,18 @@ class UnrollLearner(GradientLearner[SettingsT]):
     def descend_in_parts(
         self, batch: Batch, steps: Batch, size: int, epochs: int
     ) -> dict[str, Any]:
-        """Pass over a batch in minibatches, which also have `steps`. The figures are the last's."""
+        """Pass over a batch in minibatches, which also have `steps`. The metrics are the last's."""
         common = {name: batch[name] for name in ("actions", "valid", "memory") if name in batch}
-        steps, figures = steps | common | {"observations": batch["observations"][:-1]}, {}
+        steps, metrics = steps | common | {"observations": batch["observations"][:-1]}, {}
         for part in minibatches(steps, size, epochs, self.rng, keep_invalid=bool(self.captured)):
-            figures = self.descend(part)
-        return figures
+            metrics = self.descend(part)
+        return metrics
 
     def step(self) -> dict[str, Any]:
-        figures: dict[str, Any] = {}
+        metrics: dict[str, Any] = {}
         for addon in self.addons.values():
-            figures |= addon.before_step(self.lr)
-        return figures | super().step()
+            metrics |= addon.before_step(self.lr)
+        return metrics | super().step()
 
     def _update_average(self, steps: int) -> None:
         policy = self.policy

@@ -42,7 +42,7 @@ class Journal:
     def inserted(self, first_id: int, table: Table) -> None:
         self._inserts.append((first_id, table.next_id))
 
-    def tend(self, table: Table) -> None:
+    def check(self, table: Table) -> None:
         """If it is time, note the next page of priorities, and delete notes on evicted items."""
         if time.monotonic() - self._paged_at < _PAGE_EVERY_S:
             return

@@ -1,4 +1,4 @@
-"""A stand-alone shard's figures, for Prometheus."""
+"""A stand-alone shard's metrics, for Prometheus."""
 
 from collections.abc import Iterator
 

@@ -93,7 +93,7 @@ class Shard:
             self.timings[method] = calls + 1, seconds + time.perf_counter() - started
             if self._journal and method in ("Add", "Update"):
                 with suppress(ReplayError):  # The call stands, and a later one tries again.
-                    self._journal.tend(self._table)
+                    self._journal.check(self._table)
             return reply
 
     def is_healthy(self) -> bool:

@@ -10,11 +10,11 @@ import psutil
 from gymnasium import spaces
 
 import troupe
-from actors.policy import Policy, PolicySpec
+from actors.policies.base import Policy, PolicySpec
 from actors.seeds import stream
-from actors.spaces import describe_actions, describe_observations
-from cluster.replay import RunReplay
-from cluster.resolution import resolve
+from actors.spaces.descriptions import describe_actions, describe_observations
+from cluster.run.replay import RunReplay
+from cluster.run.resolution import resolve
 from cluster.run_folder import RunFolder
 from learner.algorithms import find_algorithm
 from learner.protocol import ActorContext

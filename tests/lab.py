@@ -18,9 +18,9 @@ from pathlib import Path
 import psutil
 from helpers import TROUPE, finish
 
-from cluster.deploy import DEPLOY
 from cluster.launch.bundles import write_node_bundle
-from cluster.monitoring import free_port
+from cluster.metrics.monitoring import free_port
+from cluster.paths import DEPLOY
 from troupe import yaml_reader
 
 NODES = ("head", "worker1", "worker2")

@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager
 
 from helpers import wait_until
 
-from cluster.monitoring import free_port, is_listening
+from cluster.metrics.monitoring import free_port, is_listening
 from replay_server.client import ReplayClient
-from replay_server.housing import open_shard
-from replay_server.private_redis import require_redis
+from replay_server.hosting.private_redis import require_redis
+from replay_server.hosting.storage import open_shard
 from replay_server.shard import ShardConfig
 from replay_server.transport import serve
 

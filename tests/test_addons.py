@@ -8,7 +8,7 @@ import torch
 from helpers import halves, lines, make_policy, tiny, train
 
 import troupe
-from cluster.pool import serve
+from cluster.pool.protocol import serve
 from cluster.run_folder import RunFolder
 from learner.addons.auxiliary import GRID, pixel_changes
 from learner.addons.curiosity import Curiosity, CuriositySettings
@@ -34,8 +34,8 @@ def test_curiosity_fades_for_what_is_familiar_and_is_drawn_by_what_is_new():
         if odd_row:
             observations[odd_row] = -2.0
         batch = {"observations": observations, "actions": actions[1:], "rewards": flags.float()}
-        figures = curiosity.see(batch := batch | {"valid": ~flags, "terminated": flags})
-        return batch["rewards"], figures
+        metrics = curiosity.see(batch := batch | {"valid": ~flags, "terminated": flags})
+        return batch["rewards"], metrics
 
     first = bonuses()[1]
     for _ in range(300):

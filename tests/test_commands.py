@@ -109,7 +109,9 @@ def test_a_local_run_keeps_to_loopback_and_demands_a_token(tmp_path):
         assert server.environ()["RAY_AUTH_MODE"] == "token"
         assert Path(server.environ()["RAY_AUTH_TOKEN_PATH"]).stat().st_mode & 0o077 == 0
         shard = next(
-            child for child in driver.children() if "replay_server.process" in child.cmdline()
+            child
+            for child in driver.children()
+            if "replay_server.hosting.process" in child.cmdline()
         )
         (port,) = {each.laddr.port for each in shard.net_connections() if each.status == "LISTEN"}
         with pytest.raises(troupe.ReplayError, match="token is wrong or missing"):
@@ -190,7 +192,7 @@ def make():
 """)
     result = python("""
 import os, sys, types, torch, troupe
-from cluster.ray_start import private_ray
+from cluster.ray_backend.start import private_ray
 class Torso(torch.nn.Identity):
     pass
 with private_ray(2, resources={"licence": 2}):

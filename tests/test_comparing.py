@@ -77,7 +77,7 @@ def test_a_band_spans_the_seeds_and_keeps_those_that_ended_early():
     ],
 )
 def test_the_doctor_says_what_to_fix(arguments, status, message, monkeypatch):
-    monkeypatch.setattr("actors.env_checkup._MAX_STEPS", 200)
+    monkeypatch.setattr("actors.evaluation.env_check._MAX_STEPS", 200)
     result = cli("doctor", *arguments.split())
     assert (result.exit_code, message in result.stdout) == (status, True), result.output
     assert not list(Path().iterdir())

@@ -12,12 +12,12 @@ from helpers import command, tiny, words
 from ruamel.yaml import YAML
 
 import troupe
-from cluster.deploy import DEPLOY
 from cluster.launch import bundles
-from cluster.resolution import resolve
+from cluster.paths import DEPLOY
+from cluster.run.resolution import resolve
 from troupe import experiments
-from troupe.clusters import Cluster
-from troupe.submission import Submission
+from troupe.remote.clusters import Cluster
+from troupe.remote.submission import Submission
 
 
 def filled_in(name):

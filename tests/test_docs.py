@@ -7,9 +7,9 @@ import pytest
 from servers import replay_servers
 
 import troupe
-from cluster.resolution import resolve
-from cluster.schema import Experiment
-from cluster.validation import setting_keys
+from cluster.config.schema import Experiment
+from cluster.config.validation import setting_keys
+from cluster.run.resolution import resolve
 from learner.algorithms import ALGORITHMS
 from troupe import experiments, yaml_reader
 

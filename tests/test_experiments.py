@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import troupe
-from cluster import machine
-from cluster.resolution import resolve
+from cluster.run import resources
+from cluster.run.resolution import resolve
 from troupe import experiments
 from troupe.recipes import recipes
 
@@ -187,7 +187,7 @@ def test_the_learner_takes_a_gpu_where_there_is_one(monkeypatch):
 
 @pytest.mark.parametrize("cores", [1, 2, 8, 64])
 def test_the_batch_is_the_same_on_any_machine(cores, monkeypatch):
-    monkeypatch.setattr(machine, "cpu_count", lambda: cores)
+    monkeypatch.setattr(resources, "cpu_count", lambda: cores)
     experiment = resolved()
     actors, algorithm = experiment.actors, experiment.algorithm
     assert actors.count * actors.envs * algorithm.unroll == algorithm.batch_steps

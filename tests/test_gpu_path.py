@@ -9,12 +9,12 @@ import torch
 from helpers import halves, make_policy, tiny
 
 from actors.errors import RunError
-from actors.frames import restack
+from actors.spaces.frames import restack
 from actors.transfers import Download
-from cluster.pool import serve
-from learner import capture
-from learner.optimizer import Optimizer
-from learner.publishing import FigureReader, Publisher
+from cluster.pool.protocol import serve
+from learner.training import cuda_graph
+from learner.training.optimizer import Optimizer
+from learner.training.publishing import MetricsReader, Publisher
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 IMAGES = {"env": "Cue", "space": "image", "length": 3}
@@ -37,19 +37,19 @@ CASES = {
 
 
 def trained(settings, prepare, device="cpu"):
-    """The learner after ten updates, and their figures."""
+    """The learner after ten updates, and their metrics."""
     with ExitStack() as stack:
         actor, learner = halves(
             settings | FADING, device, stack if "replay.store" in settings else None
         )
         prepare(learner)
-        figures = []
-        while len(figures) < 10:
+        metrics = []
+        while len(metrics) < 10:
             for slot, order in list(learner.orders([0])):
                 learner.receive(slot, serve(actor, order.params, order.task))
-            while len(figures) < 10 and (metrics := learner.update()):
-                figures.append({k: v for k, v in metrics.items() if "replay" not in k})
-        return learner, figures
+            while len(metrics) < 10 and (metrics := learner.update()):
+                metrics.append({k: v for k, v in metrics.items() if "replay" not in k})
+        return learner, metrics
 
 
 def as_on_a_gpu(learner):
@@ -65,16 +65,16 @@ def stand_in(monkeypatch):
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_recorded_update_does_what_its_code_does(case, stand_in, monkeypatch):
-    recorded, figures = trained(CASES[case], as_on_a_gpu)
+    recorded, metrics = trained(CASES[case], as_on_a_gpu)
     assert sum(each.graph.replays for each in recorded.captured._recordings.values()) >= 4
-    monkeypatch.setattr(capture, "_WARM_UP_CALLS", 10**9)
+    monkeypatch.setattr(cuda_graph, "_WARM_UP_CALLS", 10**9)
     plain, expected = trained(CASES[case], as_on_a_gpu)
     assert torch.equal(recorded.policy.flat, plain.policy.flat)
-    assert figures == expected
+    assert metrics == expected
 
 
 def test_an_update_that_cannot_be_recorded_names_the_remedy(stand_in):
-    captured = capture.Captured(
+    captured = cuda_graph.GraphedUpdate(
         lambda batch: {"x": batch["x"] * batch["x"].item()}, torch.device("cpu")
     )
     with pytest.raises(RunError, match=r"learner\.cuda_graphs=false"):
@@ -92,9 +92,9 @@ def test_an_update_never_waits_for_the_device(case, monkeypatch):
         learner.backward(batch) | {"norm": learner.optimizer.apply()}
     )
     payload = serve(actor, on_host.publisher.params(0), 0).payload
-    figures = learner.learn([payload.arrays])
+    metrics = learner.learn([payload.arrays])
     learner.policy.normalizer.update(payload.observation_moments)
-    assert figures["norm"].is_meta
+    assert metrics["norm"].is_meta
 
 
 def test_frames_are_stacked_alike_without_waiting(monkeypatch):
@@ -119,21 +119,21 @@ def test_clipping_without_waiting_is_the_same_and_skips_what_is_not_finite():
         ahead.gradient[3] = flaw
         norm, _ = ahead.step(1e-2, 1e-2), waiting.step(1e-2, 1e-2)
         with pytest.raises(RunError, match="no longer finite"):
-            FigureReader().read({"grad_norm": norm})
+            MetricsReader().read({"grad_norm": norm})
     torch.testing.assert_close(policies[0].flat, policies[1].flat)
 
 
 def test_parameters_and_figures_come_late_only_where_they_may(monkeypatch):
     policy, done = make_policy(), set()
     monkeypatch.setattr(Download, "is_done", lambda download: download in done)
-    strict, lagging, reader = Publisher(policy), Publisher(policy, may_lag=True), FigureReader()
+    strict, lagging, reader = Publisher(policy), Publisher(policy, may_lag=True), MetricsReader()
     seen = []
     for version in range(4):
         policy.flat.fill_(version)
         sent = strict.params(version), lagging.params(version)
         assert all((params.arrays["flat"] == params.version).all() for params in sent)
-        figures = reader.read({"loss": policy.flat[0], "lr": version})
-        seen.append((*(params.version for params in sent), figures["loss"], figures["lr"]))
+        metrics = reader.read({"loss": policy.flat[0], "lr": version})
+        seen.append((*(params.version for params in sent), metrics["loss"], metrics["lr"]))
         done.update(lagging._coming[1:] if lagging._coming else ())
     assert seen == [(0, 0, 0, 0), (1, 0, 0, 1), (2, 1, 1, 2), (3, 2, 2, 3)]
 
@@ -148,6 +148,6 @@ def test_cuda_graphs_do_what_their_code_does(case, monkeypatch):
 
     recorded, _ = trained(settings, in_step, "cuda")
     assert recorded.captured._recordings
-    monkeypatch.setattr(capture, "_WARM_UP_CALLS", 10**9)
+    monkeypatch.setattr(cuda_graph, "_WARM_UP_CALLS", 10**9)
     plain, _ = trained(settings, in_step, "cuda")
     torch.testing.assert_close(recorded.policy.flat, plain.policy.flat, atol=5e-3, rtol=0)

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from learner.inbox import Inbox
 from learner.protocol import Packet
+from learner.sources.packet_queue import Inbox
 
 
 @given(st.integers(1, 6), st.integers(1, 4), st.none() | st.integers(0, 3), st.integers(0, 999))

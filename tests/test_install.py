@@ -14,10 +14,10 @@ from pathlib import Path
 import pytest
 
 import troupe
-from cluster.deploy import DEPLOY
 from cluster.launch import provider
+from cluster.paths import DEPLOY
 from troupe import yaml_reader
-from troupe.clusters import Cluster, NoHead
+from troupe.remote.clusters import Cluster, NoHead
 
 CHECKOUT = Path(__file__).parents[1]
 X86, ARM = "cp314-cp314-manylinux_2_28_x86_64", "cp314-cp314-manylinux_2_28_aarch64"

@@ -15,7 +15,7 @@ from helpers import (
 from tiny_envs import Cue
 
 import troupe
-from cluster.pool import serve
+from cluster.pool.protocol import serve
 from cluster.run_folder import RunFolder
 
 ALGORITHMS = GRADIENT_ALGORITHMS + REPLAY_ALGORITHMS + TEXTBOOK_ALGORITHMS
@@ -86,7 +86,7 @@ def test_a3c_applies_each_gradient_and_drops_those_past_its_bound():
         for slot, order in list(learner.orders(range(2))):
             learner.receive(slot, serve(actor, order.params, order.task))
             applied.append(learner.update())
-    assert [figures and figures["policy_lag"] for figures in applied] == [0, 1, 2, None] * 2
+    assert [metrics and metrics["policy_lag"] for metrics in applied] == [0, 1, 2, None] * 2
     assert applied[4]["dropped_gradients"] == 1
 
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import troupe
-from cluster.line_log import LineLog
+from cluster.metrics.line_log import LineLog
 
 
 def text(values):

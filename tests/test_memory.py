@@ -6,8 +6,8 @@ import torch
 from helpers import GRADIENT_ALGORITHMS, halves, make_policy, tiny, train
 
 import troupe
-from actors.memory import LSTM, Memory
-from cluster.pool import serve
+from actors.networks.recurrent import LSTM, Memory
+from cluster.pool.protocol import serve
 from learner.batches import forward_over, memory_of, minibatches, to_batch
 
 CPU = torch.device("cpu")

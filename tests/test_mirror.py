@@ -9,7 +9,7 @@ import servers
 from helpers import lines, tiny, train
 
 import troupe
-from cluster import mirror
+from cluster.run import mirror
 
 
 def test_a_run_whose_disk_is_lost_goes_on_from_s3(tmp_path, monkeypatch):

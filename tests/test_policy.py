@@ -8,12 +8,12 @@ from helpers import make_policy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actors.actions import ActionCodec
-from actors.exploration import Explorer
-from actors.moments import Moments, ObservationNormalizer
-from actors.observations import ObservationCodec
-from actors.spaces import describe_actions, describe_observations
-from learner.optimizer import Optimizer, orthogonalize
+from actors.networks.normalization import Moments, ObservationNormalizer
+from actors.policies.exploration import Explorer
+from actors.spaces.actions import ActionCodec
+from actors.spaces.descriptions import describe_actions, describe_observations
+from actors.spaces.observations import ObservationCodec
+from learner.training.optimizer import Optimizer, orthogonalize
 from troupe import RunError
 
 FRAMES = spaces.Box(0, 255, (4, 84, 84), np.uint8)

@@ -8,12 +8,12 @@ from helpers import GRADIENT_ALGORITHMS, make_policy, train
 from tiny_envs import Cue
 
 import troupe
-from actors.arenas import SeparateEnvs, make_arena
-from actors.batched_network import batched_network
-from actors.copies import Copies
-from actors.envs import find_env
-from actors.episodes import play
-from actors.population import Population, normalize_virtually
+from actors.envs.plain import Copies
+from actors.envs.source import find_env
+from actors.envs.vec_env import SeparateEnvs, make_arena
+from actors.policies.numpy_forward import numpy_forward
+from actors.policies.population import Population, normalize_virtually
+from actors.rollouts.episodes import play
 from actors.settings import EnvSettings
 
 IMAGES = spaces.Box(0, 255, (3, 40, 36), np.uint8)
@@ -35,7 +35,7 @@ def test_the_batched_pass_equals_one_pass_per_member(network):
     policy, inputs = make_policy(network, IMAGES, head="direct"), torch.from_numpy(images(3))
     noise = torch.randn(3, len(policy.flat), generator=torch.Generator().manual_seed(0))
     weights = policy.flat + 0.02 * noise
-    outputs = torch.from_numpy(batched_network(policy, weights)(inputs.numpy()))
+    outputs = torch.from_numpy(numpy_forward(policy, weights)(inputs.numpy()))
     for member, observation, output in zip(weights, inputs, outputs, strict=True):
         policy.flat.copy_(member)
         torch.testing.assert_close(
@@ -51,7 +51,7 @@ def test_the_batched_pass_serves_dicts_own_networks_and_layer_norm(network, spac
     policy = make_policy(network, Cue.SPACES[space][0], head="q", dueling=False)
     encoded = policy.observations.encode_each([Cue.SPACES[space][1](bit) for bit in (0, 1)])
     weights = policy.flat + 0.05 * torch.randn(2, len(policy.flat), generator=torch.manual_seed(0))
-    outputs = batched_network(policy, weights)(policy.observations.split_arrays(encoded)[0])
+    outputs = numpy_forward(policy, weights)(policy.observations.split_arrays(encoded)[0])
     for i in (0, 1):
         policy.flat.copy_(weights[i])
         expected = policy.action_outputs(torch.from_numpy(encoded))[i].numpy()

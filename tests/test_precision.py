@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import troupe
-from actors.frames import with_channels_last
-from actors.networks import Tanh
-from actors.policy import Policy
-from actors.precision import reusing_lowered_weights, torso_dtype
-from cluster.pool import serve
-from learner.optimizer import orthogonalize
+from actors.networks.precision import reusing_lowered_weights, torso_dtype
+from actors.networks.torsos import Tanh
+from actors.policies.base import Policy
+from actors.spaces.frames import with_channels_last
+from cluster.pool.protocol import serve
 from learner.protocol import Params
+from learner.training.optimizer import orthogonalize
 
 LOWERED = {"network.precision": "bfloat16"}
 

@@ -15,13 +15,13 @@ from helpers import is_running, tiny, train, wait_until
 from tiny_envs import Steady
 
 import troupe
-from cluster.replay import RunReplay
-from cluster.resolution import resolve
-from cluster.tally import Tally
+from cluster.metrics.tracker import Tracker
+from cluster.run.replay import RunReplay
+from cluster.run.resolution import resolve
 from replay_server import journal
 from replay_server.client import ReplayClient
 from replay_server.errors import ReplayError
-from replay_server.keeper import Keeper
+from replay_server.hosting.supervisor import ShardSupervisor
 from replay_server.shard import ShardConfig
 from troupe.experiments import override
 
@@ -37,8 +37,8 @@ def kill_child(word):
 def test_a_killed_server_rebuilds_its_index_and_loses_nothing_acknowledged():
     config = ShardConfig(500, alpha=1, store="redis", key_space="k")
     with (
-        closing(Keeper(config, "127.0.0.1", "t")) as keeper,
-        ReplayClient(keeper.tend().shard, token="t") as client,
+        closing(ShardSupervisor(config, "127.0.0.1", "t")) as supervisor,
+        ReplayClient(supervisor.check().shard, token="t") as client,
     ):
         ids = np.concatenate(
             [client.add({"x": np.arange(i, i + 70)}, np.ones(70)) for i in range(0, 700, 70)]
@@ -48,9 +48,9 @@ def test_a_killed_server_rebuilds_its_index_and_loses_nothing_acknowledged():
             client.update_priorities(ids[[300]], [499])
         client.add({"x": np.arange(700, 703)}, np.ones(3))
         before = client.stats()
-        kill_child("replay_server.process")
-        care = keeper.tend()
-        assert (care.new_shard, care.new_store) == (True, False)
+        kill_child("replay_server.hosting.process")
+        state = supervisor.check()
+        assert (state.new_shard, state.new_store) == (True, False)
         assert [client.stats()[key] for key in ("size", "bytes")] == [500, before["bytes"]]
         sample = client.sample(20_000)
         assert set(sample.data["x"]) == set(range(203, 703))
@@ -89,21 +89,21 @@ def test_a_full_redis_costs_the_oldest_items_but_never_most():
 
 def test_a_killed_server_whose_store_was_its_memory_is_filled_from_the_last_snapshot(tmp_path):
     with ExitStack() as stack:
-        resolved, tally = resolve(override({}, tiny("dqn", "Steady"))), Tally(0)
+        resolved, tracker = resolve(override({}, tiny("dqn", "Steady"))), Tracker(0)
         replay = RunReplay(resolved, tmp_path, "127.0.0.1", stack)
-        replay.begin(None, tally)
+        replay.begin(None, tracker)
         client = stack.enter_context(replay.access.connect())
         client.add({"x": np.arange(30)})
         replay.save()
         client.add({"x": np.arange(30, 50)})
-        wait_until(lambda: tally.replay_figures["replay_size"] == 50)
+        wait_until(lambda: tracker.replay_metrics["replay_size"] == 50)
         next(
             p
             for p in psutil.Process().children()
-            if is_running(p) and "replay_server.process" in p.cmdline()
+            if is_running(p) and "replay_server.hosting.process" in p.cmdline()
         ).kill()
-        wait_until(lambda: tally.replay_figures["replay_restored"] == 30)
-        assert tally.replay_figures["replay_lost"] == 50
+        wait_until(lambda: tracker.replay_metrics["replay_restored"] == 30)
+        assert tracker.replay_metrics["replay_lost"] == 50
         assert set(client.sample(2000).data["x"]) == set(range(30))
 
 

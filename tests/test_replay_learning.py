@@ -10,13 +10,13 @@ import torch
 from helpers import REPLAY_ALGORITHMS, halves, lines, make_policy, tiny, train
 
 import troupe
-from actors.transitions import n_step
-from cluster.pool import serve
+from actors.rollouts.writers import n_step
+from cluster.pool.protocol import serve
 from learner.algorithms.apex import ApexSettings
 from learner.algorithms.dqn import DQNSettings
 from learner.losses import td_loss
-from learner.optimizer import Optimizer
 from learner.replay_learning import Place
+from learner.training.optimizer import Optimizer
 
 
 @pytest.fixture
@@ -212,7 +212,7 @@ def test_a_resumed_run_has_its_replay_whatever_the_store():
 
 
 def test_a_capacity_that_cannot_fit_ends_the_run_at_its_first_packet(monkeypatch):
-    monkeypatch.setattr("replay_server.housing.free_memory", lambda: 4 * 10**7)
+    monkeypatch.setattr("replay_server.hosting.storage.free_memory", lambda: 4 * 10**7)
     with pytest.raises(troupe.InputError, match=r"replay\.capacity: At \d+ bytes each"):
         train("run", tiny("apex", "Clock"))
     assert lines("run", "metrics")[-1]["actor_restarts"] == 0

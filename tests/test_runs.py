@@ -14,7 +14,7 @@ from helpers import GRADIENT_ALGORITHMS, halves, lines, tiny, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import troupe
-from cluster.pool import serve
+from cluster.pool.protocol import serve
 from cluster.run_folder import RunFolder
 from learner import checkpoints
 from learner.algorithms.ppo import PPOLearner
@@ -183,7 +183,9 @@ def test_evaluation_is_seeded_and_caps_endless_episodes():
 
 
 def test_a_nan_from_the_loss_is_traced_and_reaches_no_weight(monkeypatch):
-    monkeypatch.setattr("learner.settings.value_loss", lambda values, *_: values.sum() * torch.nan)
+    monkeypatch.setattr(
+        "learner.base.settings.value_loss", lambda values, *_: values.sum() * torch.nan
+    )
     with pytest.raises(troupe.RunError, match=r"no longer finite, first in value_"):
         train("run", tiny("ppo", "Steady"))
     saved = checkpoints.load_newest(Path("run/checkpoints"))

@@ -17,11 +17,11 @@ from hypothesis import strategies as st
 from tiny_envs import Cue
 
 import troupe
-from cluster.pool import serve
+from cluster.pool.protocol import serve
 from learner import checkpoints
-from learner.algorithms.es import ESSearch, ESSettings, centred_ranks
-from learner.algorithms.hill_climb import HillClimbSearch, HillClimbSettings
-from learner.search import Results
+from learner.algorithms.es import ESSettings, ESStrategy, centred_ranks
+from learner.algorithms.hill_climb import HillClimbSettings, HillClimbStrategy
+from learner.evolution.strategy import Results
 
 each_search = pytest.mark.parametrize("algorithm", ["es", "hill_climb"])
 NOISE = np.random.default_rng(0).standard_normal(500, np.float32)
@@ -41,7 +41,7 @@ def run_generations(learner, actors, generations):
         for slot, order in list(learner.orders(list(actors))):
             traffic.append((order, serve(actors[slot], order.params, order.task)))
             learner.receive(slot, traffic[-1][1])
-        learner.figures = learner.update()
+        learner.metrics = learner.update()
     return traffic
 
 
@@ -62,7 +62,7 @@ def test_the_es_step_is_adamw_on_the_naive_sum(mirrored, episodes):
     settings = ESSettings(
         name="es", population=8, mirrored=mirrored, episodes_per_member=episodes, weight_decay=0.5
     )
-    rng, search = np.random.default_rng(1), ESSearch(settings, NOISE, NOISE[:20])
+    rng, search = np.random.default_rng(1), ESStrategy(settings, NOISE, NOISE[:20])
     weights = torch.tensor(NOISE[:20], dtype=torch.float64)
     oracle = torch.optim.AdamW([weights], settings.lr, weight_decay=0.5)
     for _ in range(5):
@@ -81,7 +81,7 @@ def test_the_es_step_is_adamw_on_the_naive_sum(mirrored, episodes):
 
 
 def test_a_mirrored_pair_plays_opposite_noise_on_one_seed():
-    search = ESSearch(ESSettings(name="es", population=4, centre_episodes=1), NOISE, NOISE[:9])
+    search = ESStrategy(ESSettings(name="es", population=4, centre_episodes=1), NOISE, NOISE[:9])
     trials = search.draw(np.random.default_rng(0))
     plus, minus, _, _, centre = members(search, trials)
     assert trials.seeds[0] == trials.seeds[1] != trials.seeds[2] == trials.seeds[3]
@@ -96,7 +96,7 @@ def test_the_champion_takes_the_mean_of_its_steps(scaled, pulls):
     settings = HillClimbSettings(
         name="hill_climb", population=4, episodes_per_member=2, scale_by_fitness=scaled, alpha=0.25
     )
-    search, rng = HillClimbSearch(settings, NOISE, NOISE[:9]), np.random.default_rng(0)
+    search, rng = HillClimbStrategy(settings, NOISE, NOISE[:9]), np.random.default_rng(0)
     assert not search.state["weights"].any()
     for _ in range(2):
         trials = search.draw(rng)
@@ -131,7 +131,7 @@ def test_copies_stay_in_step_and_only_joiners_and_drifters_get_weights(algorithm
     actors[2] = joiner
     assert full_copies(20, actors) == 1
     second.search.state["weights"][3] = np.nextafter(second.search.state["weights"][3], 9)
-    assert (full_copies(20, actors), learner.figures["drifts"]) == (1, 1)
+    assert (full_copies(20, actors), learner.metrics["drifts"]) == (1, 1)
     expected = learner.search.state
     assert expected["weights"].any()
     assert full_copies(1, actors) == 0
@@ -145,7 +145,7 @@ import numpy as np
 from learner.algorithms.es import *
 rng = np.random.default_rng(0)
 noise = rng.standard_normal(9999, np.float32)
-search = ESSearch(ESSettings(name="es", episodes_per_member=9), noise, noise[:999])
+search = ESStrategy(ESSettings(name="es", episodes_per_member=9), noise, noise[:999])
 for _ in range(50):
     trials = search.draw(rng)
     search.apply(Results(trials.offsets, rng.random(len(trials.offsets))))
@@ -179,7 +179,7 @@ def test_a_straggler_neither_stalls_nor_changes_a_generation(algorithm, fate):
     if fate == "dead":
         learner.forget(1)
     run_generations(learner, {0: fast}, 1)
-    assert learner.figures["dropped_share"] == pytest.approx(1 / 3)
+    assert learner.metrics["dropped_share"] == pytest.approx(1 / 3)
     if fate == "slow":
         assert not learner.receive(1, serve(slow, late_order.params, late_order.task))
     # Episodes differ in length here, and the step is just what it would have been.

@@ -8,11 +8,11 @@ from helpers import GRADIENT_ALGORITHMS, REPLAY_ALGORITHMS, make_policy, tiny, t
 from tiny_envs import Choices, Cue
 
 import troupe
-from actors.exploration import Explorer
-from actors.observations import ObservationCodec
-from actors.spaces import describe_observations
-from actors.trained_policy import TrainedPolicy
-from cluster.resolution import resolve
+from actors.evaluation.trained_policy import TrainedPolicy
+from actors.policies.exploration import Explorer
+from actors.spaces.descriptions import describe_observations
+from actors.spaces.observations import ObservationCodec
+from cluster.run.resolution import resolve
 from learner.returns import Outcomes, lambda_advantages
 from troupe.experiments import override
 

@@ -13,9 +13,9 @@ from PIL import Image
 from tiny_envs import Choices, Cue, Steady
 
 import troupe
-from actors.evaluation import confidence_interval
-from actors.onnx_export import export_policy
-from actors.trained_policy import TrainedPolicy
+from actors.evaluation.onnx_export import export_policy
+from actors.evaluation.scoring import confidence_interval
+from actors.evaluation.trained_policy import TrainedPolicy
 from learner import checkpoints
 
 

@@ -10,7 +10,7 @@ from helpers import halves, tiny, train
 from tiny_envs import Forks
 
 import troupe
-from cluster.pool import serve
+from cluster.pool.protocol import serve
 
 
 @pytest.mark.parametrize("name", ["FrozenLake-v1", "CliffWalking-v1"])

@@ -5,9 +5,9 @@ import torch
 from helpers import halves, lines, tiny, train
 
 import troupe
-from actors.envs import EnvSource, find_env
-from actors.frames import restack, unstack
+from actors.envs.source import EnvSource, find_env
 from actors.settings import AtariSettings, EnvSettings
+from actors.spaces.frames import restack, unstack
 
 
 def play(settings, steps):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from helpers import command, finish, last_metrics, start, tiny, wait_until, words
 
-from cluster.monitoring import dashboard_queries
+from cluster.metrics.monitoring import dashboard_queries
 from cluster.run_folder import RunFolder
 from troupe.status import read_status
 

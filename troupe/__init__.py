@@ -12,8 +12,8 @@ if sys.platform == "win32":  # troupe's locks and process handling are those of 
 
 if TYPE_CHECKING:
     from actors.errors import InputError, RunError
-    from cluster.training import Run
-    from learner.value_iteration import value_iteration
+    from cluster.run.training import Run
+    from learner.algorithms.value_iteration import value_iteration
     from replay_server.client import ReplayClient
     from replay_server.errors import ReplayError
     from troupe.api import evaluate, export, load_policy, make_env, resume, train
@@ -41,7 +41,7 @@ _HOMES = {
     "RunError": "actors.errors",
     "ReplayClient": "replay_server.client",
     "ReplayError": "replay_server.errors",
-    "value_iteration": "learner.value_iteration",
+    "value_iteration": "learner.algorithms.value_iteration",
     "plot": "troupe.plots",
     "sweep": "troupe.sweeps",
 }
@@ -73,4 +73,4 @@ os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 # The command orders its own import path, and must not wait for Gymnasium just to print help.
 if [Path(word).name for word in sys.orig_argv[1:3] if word != "-m"][:1] != ["troupe"]:
     _refuse_shadows()
-    importlib.import_module("actors.shock")  # So that gymnasium.make knows troupe/Shock-v0.
+    importlib.import_module("actors.envs.shock")  # So that gymnasium.make knows troupe/Shock-v0.

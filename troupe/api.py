@@ -10,23 +10,25 @@ from typing import Any
 
 import gymnasium as gym
 
-from actors.env_lookup import Factory
-from actors.env_probe import probe_env
-from actors.envs import EnvSource, find_env
+from actors.envs.lookup import Factory
+from actors.envs.probe import probe_env
+from actors.envs.source import EnvSource, find_env
 from actors.errors import InputError
-from actors.evaluation import Evaluation, episode_seeds, evaluate_policy
-from actors.onnx_export import export_policy
+from actors.evaluation.onnx_export import export_policy
+from actors.evaluation.scoring import Evaluation, episode_seeds, evaluate_policy
+from actors.evaluation.trained_policy import TrainedPolicy
+from actors.evaluation.video import record
 from actors.seeds import own_globals
 from actors.settings import EnvSettings
-from actors.trained_policy import TrainedPolicy
-from actors.video import record
-from cluster import credentials, mirror
-from cluster.ray_start import environment, joined_ray
-from cluster.resolution import Resolved, resolve
+from cluster import credentials
+from cluster.config.schema import Experiment, Resolved
+from cluster.config.validation import Tree, validate
+from cluster.environment import environment
+from cluster.ray_backend.start import joined_ray
+from cluster.run import mirror
+from cluster.run.resolution import resolve
+from cluster.run.training import Run, run_training
 from cluster.run_folder import RunFolder
-from cluster.schema import Experiment
-from cluster.training import Run, run_training
-from cluster.validation import Tree, validate
 from learner.checkpoints import Checkpoint, State
 from troupe import experiments
 from troupe.outlets import harmless_output

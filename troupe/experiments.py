@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from actors.arguments import is_stored_form, stored_form
-from actors.env_lookup import Factory, name_of
+from actors.envs.lookup import Factory, name_of
 from actors.errors import InputError
-from cluster.validation import Tree, did_you_mean
+from cluster.config.validation import Tree, did_you_mean
 from troupe import yaml_reader
 from troupe.recipes import recipes
 

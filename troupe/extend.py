@@ -1,6 +1,7 @@
 """The parts from which users build algorithms of their own."""
 
 from learner.algorithms.impala import ImpalaActor as SamplingActor
+from learner.base.settings import ActorCriticSettings
 from learner.batches import Batch, forward_over, outcomes_of
 from learner.losses import policy_gradient_loss
 from learner.protocol import (
@@ -16,7 +17,6 @@ from learner.protocol import (
     Setup,
 )
 from learner.returns import lambda_advantages
-from learner.settings import ActorCriticSettings
 from learner.unroll_learning import UnrollLearner, UnrollSettings
 
 __all__ = [

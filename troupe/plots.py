@@ -53,8 +53,8 @@ def _curve(folder: RunFolder, x: str, y: str) -> NDArray | None:
     with folder.metrics.open("rb") as file:
         for line in file:
             with suppress(ValueError, KeyError, TypeError):  # Half written, or without a value yet
-                figures = json.loads(line)
-                points.append((float(figures[x]), float(figures[y])))
+                metrics = json.loads(line)
+                points.append((float(metrics[x]), float(metrics[y])))
     return np.transpose(points) if points else None
 
 

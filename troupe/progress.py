@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from cluster.schema import StopSettings
-from cluster.tally import Snapshot
+from cluster.config.schema import StopSettings
+from cluster.metrics.tracker import Snapshot
 from troupe.status import steps_taken
 
 _PLAIN_INTERVAL_S = 5.0

@@ -4,8 +4,8 @@ from typing import Any
 
 from actors.errors import InputError
 from cluster import credentials
+from cluster.config.validation import Tree
 from cluster.run_folder import RunFolder
-from cluster.validation import Tree
 from learner.checkpoints import Checkpoint
 from troupe import experiments, yaml_reader
 

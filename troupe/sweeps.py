@@ -11,12 +11,12 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from actors.env_lookup import Factory
+from actors.envs.lookup import Factory
 from actors.errors import InputError, RunError
-from cluster.mirror import url_of
-from cluster.resolution import resolve
+from cluster.run.mirror import url_of
+from cluster.run.resolution import resolve
+from cluster.run.training import Run
 from cluster.run_folder import RunFolder
-from cluster.training import Run
 from replay_server.stores import without_password
 from troupe import api, experiments
 

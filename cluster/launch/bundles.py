@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from actors.errors import InputError
-from cluster import shipping
-from cluster.deploy import DEPLOY, PACKAGES, ROOT
+from cluster import code_bundle
 from cluster.launch import node_packages
+from cluster.paths import DEPLOY, PACKAGES, ROOT
 
 # Ray's job API takes 100 MiB, troupe included.
 MAX_BYTES = 100_000_000
@@ -33,7 +33,7 @@ def _is_run_or_environment(path: Path) -> bool:
 
 def users_files(modules: Iterable[str], working_dir: str | None) -> dict[Path, Path]:
     """Each file to send, by its place in the job's folder."""
-    roots = list(shipping.roots(modules))
+    roots = list(code_bundle.roots(modules))
     roots += [path.parent for path in Path.cwd().glob("*/__init__.py")]
     if working_dir is not None:
         if not (folder := Path(working_dir).expanduser()).is_dir():
@@ -41,7 +41,7 @@ def users_files(modules: Iterable[str], working_dir: str | None) -> dict[Path, P
         roots += [path for path in folder.absolute().iterdir() if not path.name.startswith(".")]
     files, total = {}, 0
     for root in {root.name: root for root in roots if root.stem not in PACKAGES}.values():
-        for path in shipping.files(root, skip=_is_run_or_environment):
+        for path in code_bundle.files(root, skip=_is_run_or_environment):
             files[path.relative_to(root.parent)] = path
             if (total := total + path.stat().st_size) > MAX_BYTES:
                 raise InputError(

@@ -124,7 +124,7 @@ def mark_pulled(job_id: str, stamp: int) -> None:
 
 
 def ports() -> dict[str, int]:
-    from cluster.monitoring import is_listening
+    from cluster.metrics.monitoring import is_listening
 
     with suppress(FileNotFoundError):
         found = json.loads((MONITOR / "ports.json").read_text())

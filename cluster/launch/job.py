@@ -7,8 +7,8 @@ import subprocess
 import sys
 import time
 
-from cluster.deploy import DEPLOY
 from cluster.launch.head_files import JobFolder, all_jobs
+from cluster.paths import DEPLOY
 from cluster.run_folder import RunFolder, write_whole
 
 _KILLS_IN_A_ROW, _HEALTHY_S = 3, 600.0

@@ -10,7 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from actors.errors import InputError, RunError
-from cluster.ray_start import environment
+from cluster.environment import environment
 
 Config = dict[str, Any]
 _LAUNCHER = {"RAY_USAGE_STATS_ENABLED": "0"}
@@ -21,7 +21,8 @@ _CLOUDS = {"aws": "aws configure", "gcp": "gcloud auth application-default login
 def check(config: Any, name: str) -> Config:
     """Refuse what Ray's schema or troupe would, without asking any cloud."""
     from jsonschema import ValidationError
-    from ray.autoscaler._private.util import validate_config
+
+    from cluster.ray_backend.private_api import validate_cluster_file
 
     if not isinstance(config, dict) or not isinstance(config.get("provider"), dict):
         raise InputError(f"{name} is no Ray cluster file. `troupe template` prints one.")
@@ -33,7 +34,7 @@ def check(config: Any, name: str) -> Config:
         with _quietly():
             from ray.autoscaler.sdk import fillout_defaults
 
-            validate_config(fillout_defaults(config))
+            validate_cluster_file(fillout_defaults(config))
     except ValidationError as error:
         where = ".".join(map(str, error.absolute_path)) or "the top level"
         raise InputError(f"{name}, at {where}: {error.message}. Correct that.") from error
@@ -75,9 +76,9 @@ def terminate(config: Config) -> None:
 
 
 def _provider(config: Config) -> Any:
-    from ray.autoscaler._private.providers import _get_node_provider
+    from cluster.ray_backend.private_api import node_provider
 
-    return _get_node_provider(config["provider"], config.get("cluster_name", "default"))
+    return node_provider(config)
 
 
 @contextmanager

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from actors.flat_module import FlatModule
-from actors.networks import initialize
+from actors.networks.flat_module import FlatModule
+from actors.networks.torsos import initialize
 from learner.batches import Batch
 from learner.checkpoints import State
-from learner.optimizer import Optimizer
+from learner.training.optimizer import Optimizer
 
 _MOMENTUM, _MAX_GRAD_NORM = 0.9, 10.0
 
@@ -23,7 +23,7 @@ class Addon(FlatModule):
         self.optimizer.may_wait = True  # Nobody reads its norms later.
 
     def see(self, batch: Batch) -> dict[str, Any]:
-        """Take in a fresh batch, whose rewards it may replace. Return figures to report."""
+        """Take in a fresh batch, whose rewards it may replace. Return metrics to report."""
         return {}
 
     def before_step(self, lr: float) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from actors.errors import InputError
-from actors.memory import Memory
-from actors.policy import Policy
+from actors.networks.recurrent import Memory
+from actors.policies.base import Policy
 from actors.settings import Count, NonNegative, Settings
 from learner.addons.addon import Addon
 from learner.batches import Batch, forward_over, outcomes_of
@@ -104,13 +104,13 @@ class AuxiliaryTasks(Addon):
         chosen = self._rng.integers(len(self._unrolls), size=self._settings.unrolls)
         unrolls = [self._unrolls[i] for i in chosen]
         batch = {name: torch.stack([each[name] for each in unrolls], 1) for name in unrolls[0]}
-        figures = {}
+        metrics = {}
         for task in ("pixel_control", "reward_prediction", "value_replay"):
             if (weight := getattr(self._settings, task)) and (loss := getattr(self, task)(batch)):
                 (weight * loss).backward()
-                figures[f"{task}_loss"] = loss
+                metrics[f"{task}_loss"] = loss
         self.optimizer.step(lr)
-        return figures
+        return metrics
 
     def pixel_control(self, batch: Batch) -> Tensor:
         """n-step Q-learning of how to change each cell of the image the most."""

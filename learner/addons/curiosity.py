@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from actors.networks import NETWORKS, make_torso
-from actors.policy import Policy
+from actors.networks.torsos import NETWORKS, make_torso
+from actors.policies.base import Policy
 from actors.settings import Positive, Settings
 from learner.addons.addon import Addon
 from learner.batches import Batch, minibatches

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from actors.errors import InputError
-from actors.policy import Policy, PolicySpec
+from actors.policies.base import Policy, PolicySpec
 from actors.settings import Name, Settings
 from learner import checkpoints
 from learner.checkpoints import State

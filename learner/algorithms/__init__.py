@@ -17,15 +17,15 @@ from learner.algorithms import (
     q_table,
     reinforce,
 )
+from learner.evolution.actor import EvolutionActor
+from learner.evolution.learner import EvolutionLearner
+from learner.evolution.strategy import EvolutionSettings, Strategy
 from learner.protocol import Algorithm
 from learner.replay_learning import ReplayActor, ReplayLearner
-from learner.search import Search, SearchSettings
-from learner.search_actor import SearchActor
-from learner.search_learner import SearchLearner
 
 
-def _searching(settings: type[SearchSettings], search: type[Search]) -> Algorithm:
-    return Algorithm(settings, partial(SearchActor, search), partial(SearchLearner, search))
+def _searching(settings: type[EvolutionSettings], search: type[Strategy]) -> Algorithm:
+    return Algorithm(settings, partial(EvolutionActor, search), partial(EvolutionLearner, search))
 
 
 ALGORITHMS: dict[str, Algorithm] = {
@@ -43,8 +43,8 @@ ALGORITHMS: dict[str, Algorithm] = {
     "pqn": Algorithm(pqn.PQNSettings, pqn.PQNActor, pqn.PQNLearner),
     "apex": Algorithm(apex.ApexSettings, ReplayActor, ReplayLearner),
     "dqn": Algorithm(dqn.DQNSettings, ReplayActor, ReplayLearner),
-    "es": _searching(es.ESSettings, es.ESSearch),
-    "hill_climb": _searching(hill_climb.HillClimbSettings, hill_climb.HillClimbSearch),
+    "es": _searching(es.ESSettings, es.ESStrategy),
+    "hill_climb": _searching(hill_climb.HillClimbSettings, hill_climb.HillClimbStrategy),
 }
 
 

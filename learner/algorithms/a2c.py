@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from learner.algorithms.a3c import NStepSettings
-from learner.inbox import Inbox
-from learner.learning import AveragingLearner, OptimizerT
+from learner.base.learner import AveragingLearner, OptimizerT
+from learner.base.settings import UnrollLength
 from learner.protocol import Order, Setup
-from learner.settings import UnrollLength
+from learner.sources.packet_queue import Inbox
 
 
 class A2CSettings(NStepSettings):

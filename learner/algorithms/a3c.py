@@ -6,18 +6,18 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from actors.policy import Arrays, PolicySpec
+from actors.policies.base import Arrays, PolicySpec
+from actors.rollouts.unrolls import Unroll
 from actors.settings import Auto, Whole
-from actors.unrolls import Unroll
-from learner.acting import UnrollActor
+from learner.base.actor import UnrollActor
+from learner.base.learner import AveragingLearner
+from learner.base.settings import ActorCriticSettings, Momentum, UnrollLength
 from learner.batches import forward_over, outcomes_of
 from learner.checkpoints import State
-from learner.inbox import ORDERS_PER_ACTOR, Inbox
-from learner.learning import AveragingLearner
 from learner.losses import policy_gradient_loss
 from learner.protocol import ActorContext, Order, Packet, Plan, Setup
 from learner.returns import lambda_advantages
-from learner.settings import ActorCriticSettings, Momentum, UnrollLength
+from learner.sources.packet_queue import ORDERS_PER_ACTOR, Inbox
 
 
 class NStepSettings(ActorCriticSettings):

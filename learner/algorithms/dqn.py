@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from actors.settings import Count
+from learner.base.settings import AnnealedEpsilon
 from learner.replay_settings import QReplaySettings
-from learner.settings import AnnealedEpsilon
 
 
 class DQNSettings(AnnealedEpsilon, QReplaySettings):

@@ -6,15 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from actors.policy import Arrays
+from actors.policies.base import Arrays
 from actors.seeds import env_seeds
 from actors.settings import NonNegative, Positive, Whole
-from learner.search import (
+from learner.evolution.strategy import (
+    EvolutionSettings,
     PopulationSize,
     Repeats,
     Results,
-    Search,
-    SearchSettings,
+    Strategy,
     Trials,
     fitness,
 )
@@ -22,7 +22,7 @@ from learner.search import (
 _BETAS = np.array([0.9, 0.999], np.float32)
 
 
-class ESSettings(SearchSettings):
+class ESSettings(EvolutionSettings):
     exact_seeds: ClassVar = False
     image_defaults: ClassVar = {"virtual_batch": 128, "sigma": 0.02, "lr": 0.01}
 
@@ -60,7 +60,7 @@ def centred_ranks(values: NDArray) -> NDArray[np.float64]:
     return (twice_rank - (len(values) - 1)) / (2 * (len(values) - 1))
 
 
-class ESSearch(Search[ESSettings]):
+class ESStrategy(Strategy[ESSettings]):
     def __init__(self, settings: ESSettings, noise: NDArray, weights: NDArray) -> None:
         super().__init__(settings, noise, weights)
         self._signs = np.array([1, -1] if settings.mirrored else [1], np.int8)

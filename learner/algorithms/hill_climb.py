@@ -5,21 +5,21 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from actors.policy import Arrays
+from actors.policies.base import Arrays
 from actors.seeds import env_seeds
 from actors.settings import Positive
-from learner.search import (
+from learner.evolution.strategy import (
+    EvolutionSettings,
     PopulationSize,
     Repeats,
     Results,
-    Search,
-    SearchSettings,
+    Strategy,
     Trials,
     fitness,
 )
 
 
-class HillClimbSettings(SearchSettings):
+class HillClimbSettings(EvolutionSettings):
     exact_seeds: ClassVar = True
     # From zero weights, the signal has to find its way through every hidden layer by chance.
     network_defaults: ClassVar = {"hidden": []}
@@ -35,7 +35,7 @@ class HillClimbSettings(SearchSettings):
         return self.episodes_per_member
 
 
-class HillClimbSearch(Search[HillClimbSettings]):
+class HillClimbStrategy(Strategy[HillClimbSettings]):
     def __init__(self, settings: HillClimbSettings, noise: NDArray, weights: NDArray) -> None:
         super().__init__(settings, noise, np.zeros_like(weights))
 

@@ -5,12 +5,12 @@ from typing import ClassVar
 import torch
 
 from actors.settings import Count, NonNegative, Share, Whole
-from learner.acting import UnrollActor
+from learner.base.actor import UnrollActor
+from learner.base.settings import ActorCriticSettings, Momentum, UnrollLength
 from learner.batches import Batch, forward_over, outcomes_of
 from learner.losses import policy_gradient_loss
 from learner.protocol import Packet
 from learner.returns import vtrace
-from learner.settings import ActorCriticSettings, Momentum, UnrollLength
 from learner.unroll_learning import UnrollLearner, UnrollSettings
 
 

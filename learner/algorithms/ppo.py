@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 import torch
 
 from actors.settings import Count, Positive, Share
-from learner.acting import UnrollActor
+from learner.base.actor import UnrollActor
+from learner.base.settings import ActorCriticSettings
 from learner.batches import Batch, memory_of, outcomes_of
 from learner.losses import clipped_surrogate_loss
 from learner.protocol import Packet
 from learner.returns import lambda_advantages
-from learner.settings import ActorCriticSettings
 from learner.unroll_learning import UnrollLearner, UnrollSettings
 
 

@@ -4,15 +4,15 @@ from typing import Any, ClassVar
 
 import torch
 
-from actors.exploration import Explorer
-from actors.policy import Head
+from actors.policies.base import Head
+from actors.policies.exploration import Explorer
 from actors.settings import Count, NonNegative, Positive, Share
-from learner.acting import UnrollActor
+from learner.base.actor import UnrollActor
+from learner.base.settings import AnnealedEpsilon, linear_schedule
 from learner.batches import Batch, memory_of, outcomes_of
 from learner.losses import value_loss
 from learner.protocol import ActorContext, Packet, Setup
 from learner.returns import lambda_advantages
-from learner.settings import AnnealedEpsilon, linear_schedule
 from learner.unroll_learning import UnrollLearner, UnrollSettings
 
 
@@ -58,8 +58,8 @@ class PQNActor(UnrollActor[PQNSettings]):
         )
         if settings.detour_rate:
             # Detours never stop: a winning policy forgets the states that only a mistake leads to.
-            bleak_share = linear_schedule(0.2, 0.04, settings.detour_decay_steps, task)
-            self._explorer.calibrate(values.numpy(), bleak_share)
+            low_value_share = linear_schedule(0.2, 0.04, settings.detour_decay_steps, task)
+            self._explorer.calibrate(values.numpy(), low_value_share)
         return self.unroll_packet(unroll, values=values.numpy())
 
 
@@ -71,8 +71,8 @@ class PQNLearner(UnrollLearner[PQNSettings]):
             outcomes_of(batch, policy), batch["values"], settings.gamma, settings.q_lambda
         )
         steps = {"targets": batch["values"][:-1] + advantages}
-        figures = self.descend_in_parts(batch, steps, settings.minibatch_steps, settings.epochs)
-        return figures | {"epsilon": settings.epsilon(self.trained_steps)}
+        metrics = self.descend_in_parts(batch, steps, settings.minibatch_steps, settings.epochs)
+        return metrics | {"epsilon": settings.epsilon(self.trained_steps)}
 
     def backward(self, part: Batch) -> Batch:
         q_values = self.policy.action_outputs(part["observations"], memory_of(part))

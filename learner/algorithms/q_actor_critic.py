@@ -3,10 +3,10 @@
 from typing import Any, ClassVar
 
 from actors.settings import Count, Share
+from learner.base.settings import ActorCriticSettings, Momentum
 from learner.batches import Batch, forward_over, outcomes_of
 from learner.losses import policy_gradient_loss
 from learner.returns import lambda_advantages
-from learner.settings import ActorCriticSettings, Momentum
 from learner.unroll_learning import UnrollLearner, UnrollSettings
 
 

@@ -8,17 +8,17 @@ import torch
 from pydantic import Field
 
 from actors.errors import InputError
-from actors.exploration import epsilon_greedy
-from actors.policy import Arrays, Head, PolicySpec
+from actors.policies.base import Arrays, Head, PolicySpec
+from actors.policies.exploration import epsilon_greedy
 from actors.settings import Count, Positive, Share
-from learner.acting import UnrollActor
+from learner.base.actor import UnrollActor
+from learner.base.learner import PolicyLearner
+from learner.base.settings import AnnealedEpsilon, UnrollingSettings
 from learner.batches import forward_over, outcomes_of, to_batch
-from learner.inbox import Inbox
-from learner.learning import PolicyLearner
 from learner.losses import value_loss
 from learner.protocol import Packet, Plan, Setup
 from learner.returns import lambda_advantages
-from learner.settings import AnnealedEpsilon, UnrollingSettings
+from learner.sources.packet_queue import Inbox
 
 MAX_STATES = 20_000
 

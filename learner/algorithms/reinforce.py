@@ -9,16 +9,16 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from actors.moments import Moments
-from actors.policy import Arrays, PolicySpec
-from actors.precision import reusing_lowered_weights
+from actors.networks.normalization import Moments
+from actors.networks.precision import reusing_lowered_weights
+from actors.policies.base import Arrays, PolicySpec
 from actors.settings import Positive
 from actors.whole_episodes import EpisodePlayer
-from learner.acting import Payload, PolicyActor
 from learner.algorithms.a2c import SynchronousLearner
+from learner.base.actor import Payload, PolicyActor
+from learner.base.settings import PolicyGradientSettings
 from learner.checkpoints import State
 from learner.protocol import ActorContext, Packet, Plan, Setup
-from learner.settings import PolicyGradientSettings
 
 _BYTES_PER_PASS, _IMAGES_MEASURED = 8 << 20, 256
 _BASELINE_RATE = 0.3
@@ -82,11 +82,11 @@ class ReinforceActor(PolicyActor[ReinforceSettings]):
             log_probs, entropy = policy.log_probs_and_entropy(outputs, actions)
             policy_loss = -(log_probs * (returns - baseline[settings.baseline])).mean()
             everything = torch.ones(len(returns), dtype=torch.bool)
-            loss, figures = settings.loss(policy_loss, values, returns, entropy, everything)
+            loss, metrics = settings.loss(policy_loss, values, returns, entropy, everything)
             # A sum over each episode's steps. A mean over them would favour short episodes.
             (loss * len(returns) / len(episodes)).backward()
             share = len(returns) / len(steps.returns)
-            for name, figure in figures.items():
+            for name, figure in metrics.items():
                 terms[name] += figure.item() * share
             self._on_step()
         sent: dict[str, Any] = {name: np.array(term) for name, term in terms.items()}
@@ -108,9 +108,9 @@ class ReinforceLearner(SynchronousLearner[ReinforceSettings]):
         return self.mean_return
 
     def learn(self, parts: Sequence[Arrays]) -> dict[str, Any]:
-        figures = super().learn(parts)
-        self.mean_return += _BASELINE_RATE * (float(figures["mean_return"]) - self.mean_return)
-        return figures
+        metrics = super().learn(parts)
+        self.mean_return += _BASELINE_RATE * (float(metrics["mean_return"]) - self.mean_return)
+        return metrics
 
     def state_dict(self) -> State:
         return super().state_dict() | {"mean_return": self.mean_return}

@@ -1,0 +1,1 @@
+"""Finding, checking and building environments, and stepping many at once."""

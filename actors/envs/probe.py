@@ -1,0 +1,80 @@
+"""Building one copy of an env, to learn what a run must know before it starts."""
+
+import traceback
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+
+import gymnasium as gym
+import numpy as np
+
+from actors.envs.source import EnvSource
+from actors.errors import InputError, RunError
+from actors.spaces.actions import ActionCodec
+from actors.spaces.descriptions import Description, describe_actions, describe_observations
+from actors.spaces.observations import MASK_KEY
+
+_LEARNING_WRAPPERS = (gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward)
+
+
+@dataclass(frozen=True)
+class EnvFacts:
+    source: EnvSource  # With no `auto` left in its settings
+    observations: Description
+    actions: Description
+    learning_wrapper: str | None  # One whose running statistics no checkpoint would hold
+
+
+def probe_env(source: EnvSource, keep: ExitStack | None = None, render: bool = False) -> EnvFacts:
+    """With `keep`, the copy is the next that the source hands out, or is closed with that stack."""
+
+    def close_spare() -> None:
+        while source.spare:
+            source.spare.pop().close()
+
+    try:
+        with ExitStack() as stack:
+            source.spare.append(env := source.single(render=render))
+            (keep or stack).callback(close_spare)
+            return _read(source, env)
+    except InputError:
+        raise
+    except Exception as error:
+        raise RunError(
+            f"{source.settings.id} failed to start:\n{traceback.format_exc().strip()}"
+        ) from error
+
+
+def _read(source: EnvSource, env: gym.Env) -> EnvFacts:
+    settings, actions = source.settings, describe_actions(env.action_space)
+    has_mask = settings.action_mask is True
+    if has_mask and actions["kind"] == "box":
+        raise InputError(f"env.action_mask would be ignored: {settings.id} has Box actions.")
+    if settings.backend == "gymnasium" and (source.is_wrapped or not settings.atari):
+        _, info = env.reset(seed=0)
+        if settings.action_mask == "auto" and actions["kind"] != "box":
+            has_mask = env.get_wrapper_attr("holds_mask") or MASK_KEY in info
+            has_mask = has_mask or _steps_with_a_mask(env, ActionCodec(actions))
+    if settings.action_mask == "auto":
+        source.watch.masks = has_mask or "unexpected"
+    settings = settings.model_copy(update={"action_mask": has_mask})
+    max_length = source.time_limit(env) or source.max_length
+    source = replace(source, settings=settings, max_length=max_length)
+    observations = describe_observations(env.observation_space)
+    return EnvFacts(source, observations, actions, _learning_wrapper(env))
+
+
+def _steps_with_a_mask(env: gym.Env, actions: ActionCodec) -> bool:
+    """Some envs give none until the first step."""
+    with suppress(Exception):  # An actor will meet the same fault, and is there to report it.
+        return (
+            MASK_KEY in env.step(actions.decode(actions.greedy(np.zeros((1, actions.size))))[0])[4]
+        )
+    return False
+
+
+def _learning_wrapper(env: gym.Env) -> str | None:
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, _LEARNING_WRAPPERS) and env.update_running_mean:
+            return type(env).__name__
+        env = env.env
+    return None

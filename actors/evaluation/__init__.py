@@ -1,0 +1,1 @@
+"""Scoring, checking, filming and exporting."""

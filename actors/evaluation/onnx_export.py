@@ -1,0 +1,101 @@
+"""A policy as one ONNX file, with the encoding of observations and actions inside it."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from actors.errors import RunError
+from actors.files import replacing, require_extra
+from actors.networks.recurrent import Memory
+from actors.policies.base import Policy
+from actors.spaces.actions import ActionCodec
+from actors.spaces.observations import MASK_KEY, Part
+
+
+def _flatten(part: Part, values: Tensor) -> Tensor:
+    if part.description["kind"] == "choices":
+        axes, options = part.options
+        return (values.reshape(-1, int(axes[-1]) + 1)[:, axes] == torch.tensor(options)).float()
+    values = values.float()
+    return (values.movedim(-1, -3) if part.has_channels_last else values).reshape(-1, part.size)
+
+
+def _decode(actions: ActionCodec, outputs: Tensor) -> Tensor:
+    dtype = torch.from_numpy(np.zeros(1, actions.dtype)).dtype
+    if actions.is_discrete:
+        choices = actions.by_axis(outputs).argmax(-1)
+        choices = torch.tensor(actions.combinations)[choices] if actions.is_joint else choices
+        return (choices.reshape(-1, *actions.starts.shape) + torch.tensor(actions.starts)).to(dtype)
+    centre, radius, low, high = map(
+        torch.tensor, (actions.centre, actions.radius, actions.low, actions.high)
+    )
+    points = centre + radius * outputs.reshape(-1, *actions.low.shape).double()
+    points = points if dtype.is_floating_point else points.round()
+    return points.maximum(low.double()).minimum(high.double()).to(dtype)
+
+
+class _Deployed(nn.Module):
+    """`TrainedPolicy.act` on a batch, in operations that can be traced."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.policy, codec = policy, policy.observations
+        within = sum(part.size for part in codec.parts if part.path[:1] == (MASK_KEY,))
+        self._depth = within // policy.actions.mask_size if policy.spec.masked else 0
+        self.examples: dict[str, Tensor] = {}  # A batch of two for each input, in order
+        for part in codec.parts:
+            leaf = part.description
+            count = len(leaf.get("sizes", ()))
+            shape: Any = leaf.get("shape", leaf.get("axes", [count] if count > 1 else []))
+            example = np.zeros((2, *shape), leaf.get("dtype", "int64"))
+            self.examples[".".join(map(str, ["obs", *part.path]))] = torch.from_numpy(example)
+        if policy.spec.masked and not codec.holds_mask:
+            self.examples["mask"] = torch.ones(2, policy.actions.mask_size, dtype=torch.bool)
+        if policy.lstm:
+            self.examples["state"] = torch.zeros(2, 2 * policy.spec.lstm_size)
+
+    def forward(self, given: list[Tensor]) -> tuple[Tensor, ...]:
+        policy, codec, actions = self.policy, self.policy.observations, self.policy.actions
+        named, masks = dict(zip(self.examples, given, strict=True)), None
+        flat = [_flatten(part, values) for part, values in zip(codec.parts, given, strict=False)]
+        if policy.spec.masked:
+            pieces = [
+                values[:, -part.size // self._depth :]  # Of a stack of masks, the last counts.
+                for part, values in zip(codec.parts, flat, strict=True)
+                if part.path[:1] == (MASK_KEY,)
+            ]
+            masks = torch.cat(pieces or [named["mask"]], 1)
+            masks = (masks != 0).float()
+            masks = masks[:, actions.mask_entries].amin(-1) if actions.is_joint else masks
+        memory = Memory(named["state"]) if policy.lstm else None
+        outputs, _ = policy.from_inputs(torch.cat(flat, 1).unflatten(1, codec.shape), masks, memory)
+        return (_decode(actions, outputs), *([memory.state] if memory else []))
+
+
+def export_policy(policy: Policy, file: Path) -> None:
+    require_extra("export", "onnx", "onnxscript")
+    for weight in policy.requires_grad_(False).parameters():
+        weight.data = weight.data.clone(memory_format=torch.contiguous_format)  # Apart from `flat`
+    model, batch = _Deployed(policy).eval(), torch.export.Dim("batch")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with replacing(file, (".onnx",)) as partial, warnings.catch_warnings(action="ignore"):
+        try:
+            torch.onnx.export(
+                model,
+                (list(model.examples.values()),),
+                partial,
+                input_names=list(model.examples),
+                output_names=["action", *(["next_state"] if policy.lstm else [])],
+                dynamic_shapes=([{0: batch}] * len(model.examples),),
+                external_data=False,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise RunError(
+                f"{policy.spec.network} cannot be exported: {error.__cause__ or error}"
+            ) from error

@@ -1,0 +1,99 @@
+"""Scoring a policy on fresh episodes."""
+
+import math
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from actors.envs.source import EnvSource
+from actors.envs.vec_env import Indices, make_arena
+from actors.evaluation.atari_scores import human_normalized
+from actors.networks.recurrent import Memory
+from actors.policies.base import Policy
+from actors.process import compute_threads
+from actors.rollouts.episodes import play
+from actors.seeds import env_seeds, stream
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Raw whole-episode scores. `capped` counts the episodes cut short at `max_length`."""
+
+    returns: list[float]
+    lengths: list[int]
+    mean: float
+    capped: int
+    max_length: int
+    interval: tuple[float, float] | None  # 95%, for the mean; None after a single episode
+    human_normalized: float | None  # On Atari: 0 for random play, 1 for a human's
+    info: dict[str, float]  # The mean of each of `env.info_keys`
+
+    def summary(self) -> str:
+        lines = [
+            f"Mean return {self.mean:.2f} over {len(self.returns)} episodes, "
+            f"from {min(self.returns):.2f} to {max(self.returns):.2f}."
+        ]
+        if self.interval:
+            lines.append("95% confidence interval: {:.2f} to {:.2f}.".format(*self.interval))
+        if self.human_normalized is not None:
+            lines.append(f"Human-normalised: {self.human_normalized:.1%}.")
+        return "\n".join(lines + [f"Mean {key}: {mean:.3g}." for key, mean in self.info.items()])
+
+
+class _GreedyPlayer:
+    def __init__(self, policy: Policy, copies: int) -> None:
+        self.policy, self._states = policy, torch.zeros(copies, 2 * policy.spec.lstm_size)
+
+    def seat(self, copies: Indices, episodes: Indices) -> None:
+        self._states[copies] = 0
+
+    def act(self, copies: Indices, observations: NDArray) -> NDArray:
+        memory, actions = Memory(self._states[copies]), self.policy.actions
+        outputs = self.policy.action_outputs(torch.from_numpy(observations), memory).numpy()
+        self._states[copies] = memory.state
+        return actions.decode(actions.greedy(outputs))
+
+
+def confidence_interval(values: NDArray) -> tuple[float, float] | None:
+    """Student's 95% interval for the mean."""
+    freedom, z = len(values) - 1, 1.959964
+    if not freedom:
+        return None
+    # The quantile's Cornish-Fisher series, which is good to 1% from three degrees of freedom on.
+    terms = [z, (z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96]
+    terms.append((3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384)
+    series = sum(term / freedom**power for power, term in enumerate(terms))
+    radius = (
+        {1: 12.706, 2: 4.303}.get(freedom, series) * values.std(ddof=1) / math.sqrt(len(values))
+    )
+    return float(values.mean() - radius), float(values.mean() + radius)
+
+
+def episode_seeds(seed: int, episodes: int) -> NDArray[np.int64]:
+    return env_seeds(stream(seed), episodes)
+
+
+def evaluate_policy(
+    policy: Policy, source: EnvSource, episodes: int, seed: int, copies: int
+) -> Evaluation:
+    """Every episode that starts is played out, so short ones are not favoured."""
+    seeds, keys = episode_seeds(seed, episodes), source.settings.info_keys
+    arena = make_arena(source, policy, min(episodes, copies), True, may_be_fewer=True)
+    with closing(arena), compute_threads(1), torch.inference_mode():
+        player = _GreedyPlayer(policy, arena.size)
+        played = play(arena, player, seeds, source.max_length)
+    mean, game = float(played.scores.mean()), source.settings.atari and source.spec.kwargs["game"]
+    found = {key: [info[key] for info in played.infos if key in info] for key in keys}
+    return Evaluation(
+        returns=played.scores.tolist(),
+        lengths=played.lengths.tolist(),
+        mean=mean,
+        capped=int(played.capped.sum()),
+        max_length=source.max_length,
+        interval=confidence_interval(played.scores),
+        human_normalized=human_normalized(game, mean) if game else None,
+        info={key: float(np.mean(values)) for key, values in found.items() if values},
+    )

@@ -1,0 +1,1 @@
+"""Policies, and the agents that choose actions with them."""

@@ -1,0 +1,1 @@
+"""Collecting experience: unrolls, whole episodes and replay items."""

@@ -1,0 +1,1 @@
+"""Describing spaces, and encoding observations and actions."""

@@ -1,0 +1,1 @@
+"""An experiment's schema, and its validation."""

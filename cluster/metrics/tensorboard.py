@@ -1,0 +1,32 @@
+"""A run's metrics as TensorBoard events.
+
+tensorboardX's SummaryWriter is not used: a full disk ends its thread, and then it blocks for good.
+"""
+
+import time
+from pathlib import Path
+
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
+
+from cluster.metrics.tracker import Snapshot
+
+
+class TensorBoardLog:
+    def __init__(self, folder: Path, resumed_at_step: int | None) -> None:
+        self._writer = EventsWriter(str(folder / "events"), f".{time.time_ns()}")
+        self.close = self._writer.close
+        if resumed_at_step is not None:  # TensorBoard then forgets the later steps.
+            restart = SessionLog(status=SessionLog.START)
+            self._writer.write_event(Event(step=resumed_at_step + 1, session_log=restart))
+
+    def write(self, snapshot: Snapshot) -> None:
+        values = [
+            Summary.Value(tag=name, simple_value=value)
+            for name, value in snapshot.items()
+            if value is not None
+        ]
+        step, summary = snapshot["env_steps"], Summary(value=values)
+        self._writer.write_event(Event(wall_time=time.time(), step=step, summary=summary))
+        self._writer.flush()

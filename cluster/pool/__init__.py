@@ -1,0 +1,1 @@
+"""Pools of actors, and supervising and scaling them."""

@@ -1,0 +1,125 @@
+"""What the training loop needs of a pool of actors."""
+
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+from actors.errors import InputError
+from actors.policies.base import Arrays
+from actors.seeds import seed_globals, stream
+from actors.timing import Stopwatch, actor_watch
+from learner.protocol import Actor, ActorContext, Order, Packet, Params, Setup
+
+
+@dataclass(frozen=True)
+class Job:
+    """How to build any actor of a run."""
+
+    make_actor: Callable[[Setup[Any], ActorContext], Actor]
+    setup: Setup[Any]
+    threads: int
+    resumes: int
+
+    def sharing(self, shared: Arrays) -> Job:
+        return replace(self, setup=replace(self.setup, shared=shared))
+
+    def build(self, slot: int, life: int, on_step: Callable[[], None]) -> Actor:
+        rng = stream(self.setup.seed, self.resumes, slot, life)
+        setup = replace(self.setup, source=self.setup.source.starting_at(slot * self.setup.copies))
+        seed_globals(setup.seed, self.resumes, slot, life)
+        actor = self.make_actor(setup, ActorContext(rng, self.threads, on_step))
+        actor_watch.lap("starting")
+        actor_watch.take()
+        return actor
+
+
+def serve(actor: Actor, params: Params | None, task: Any) -> Packet:
+    actor_watch.lap("waiting")
+    if params is not None:
+        actor.set_params(params)
+    packet = actor.collect(task)
+    actor_watch.lap("learning")
+    packet.seconds = actor_watch.take()
+    return packet
+
+
+class Ready(NamedTuple):
+    slot: int
+    node: str = ""
+
+
+class Delivered(NamedTuple):
+    slot: int
+    packet: Packet
+
+
+class Stalled(NamedTuple):
+    """Silent, though not for long enough to be lost. Its orders are void; `Ready` may follow."""
+
+    slot: int
+    silent_s: float
+
+
+class Failure(NamedTuple):
+    """An exception as text, since the user's exception class may not survive a trip."""
+
+    cause: str  # Ends with a one-line summary; a traceback may come before it
+    is_input_error: bool = False
+    node: str = ""
+    lost_node: bool = False  # Then the actor is not to blame
+
+    @classmethod
+    def of(cls, error: BaseException) -> Failure:
+        if isinstance(error, InputError):
+            return cls(str(error), is_input_error=True)
+        return cls("".join(traceback.format_exception(error)))
+
+
+class Lost(NamedTuple):
+    slot: int
+    failure: Failure
+
+
+Event = Ready | Delivered | Stalled | Lost
+
+
+class Pool(Protocol):
+    setup: Setup[Any]  # The job's, with `shared` pointing at this machine's one copy
+
+    def start(self, slot: int, life: int) -> None:
+        """Build an actor in an empty slot, once it has a place. `Ready` or `Lost` follows."""
+
+    def retire(self, slot: int) -> None:
+        """Empty the slot. No event follows."""
+
+    def send(self, slot: int, order: Order) -> None:
+        """Queue an order with a ready actor. `Delivered` or `Lost` follows."""
+
+    def poll(self, timeout_s: float, watch: Stopwatch) -> list[Event]:
+        """What has happened. After `Lost` the slot is empty, and its orders are void.
+
+        It laps the time in which the learner was `waiting` for actors.
+        """
+
+    def steps_in_progress(self) -> int:
+        """The env steps taken for packets that are still to come. Any thread may ask."""
+
+    def unplaced(self) -> list[int]:
+        """The slots whose actors have yet to find a node."""
+
+    def close(self) -> None: ...
+
+
+class Nodes(Protocol):
+    """The machines of a cluster, which come and go."""
+
+    def count(self, wanted: int, unplaced: int) -> int:
+        """What `actors.count: auto` comes to now."""
+
+    def report(self, wanted: int, unplaced: int) -> None:
+        """Now and then, say what the actors without a place are waiting for."""
+
+    def name(self, node: str) -> str: ...
+
+    def avoid(self, node: str) -> None: ...

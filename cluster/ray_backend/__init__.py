@@ -1,0 +1,1 @@
+"""All that imports Ray, except the cluster launcher."""

@@ -1,0 +1,232 @@
+"""Actors as Ray actors, one process each.
+
+An actor that finds no place waits in Ray's queue, which is how the autoscaler learns of our demand.
+Unlike a request made to the autoscaler, that ends with the driver, however the driver ends.
+"""
+
+import logging
+import re
+import time
+import uuid
+from collections import deque
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import ray
+
+from actors.timing import Stopwatch
+from cluster import credentials
+from cluster.config.schema import ActorSettings, Experiment
+from cluster.metrics.tracker import Tracker
+from cluster.pool.protocol import Delivered, Event, Failure, Job, Lost, Ready, Stalled
+from cluster.ray_backend import placement
+from cluster.ray_backend.private_api import kv_delete, kv_get
+from cluster.ray_backend.worker import RayWorker, UserObjects
+from learner.protocol import Order, Params
+
+START_TIMEOUT_S = 600.0
+_CLOSE_TIMEOUT_S = 4.0
+_PULSES_PER_TIMEOUT, _LONGEST_PULSE_S = 8, 1.0
+_STALL_PULSES, _STALL_PATIENCE, _ORDERS_REMEMBERED = 3, 2.0, 200
+log = logging.getLogger("troupe")
+
+
+@dataclass
+class _Member:
+    handle: Any
+    life: int
+    pulse_key: str
+    calls: deque[ray.ObjectRef]  # Unanswered, oldest first
+    stage: Literal["unplaced", "starting", "ready", "stalled"] = "unplaced"
+    node: str = ""
+    params: Params | None = None  # The last ones sent
+    pulse: bytes | None = None  # It begins with the steps of its whole life.
+    delivered_steps: int = 0
+    began_at: float = 0.0  # When it could begin its oldest call
+    heard_at: float = field(default_factory=time.monotonic)
+    checked_at: float = 0.0
+
+
+def worker_class(experiment: Experiment) -> Any:
+    actors, cluster = experiment.actors, experiment.cluster
+    options: dict[str, Any] = {"num_gpus": actors.gpus, "enable_task_events": False}
+    if not cluster.is_joined:
+        # A private Ray counts only GPUs. So any number of actors fits, and a cluster's experiment
+        # runs unchanged.
+        return ray.remote(num_cpus=0, **options)(RayWorker)
+    sent = credentials.to_send(experiment.model_dump(include={"env", "network"}))
+    runtime_env: dict[str, Any] = {"env_vars": cluster.runtime_env.variables() | sent}
+    # In a job, the actors inherit the packages that it was submitted with.
+    if cluster.runtime_env.pip and not ray.get_runtime_context().runtime_env.has_pip():
+        runtime_env["pip"] = cluster.runtime_env.requirements()
+    return ray.remote(
+        num_cpus=actors.cpus,
+        memory=int(actors.memory_gb * 1e9),
+        resources=actors.resources,
+        runtime_env=runtime_env,
+        **options,
+    )(RayWorker)
+
+
+def answer_to(call: ray.ObjectRef) -> Any:
+    try:
+        return ray.get(call)
+    except ray.exceptions.RuntimeEnvSetupError as error:
+        return Failure(f"cluster.runtime_env could not be set up. {error}", is_input_error=True)
+    except ray.exceptions.OutOfMemoryError as error:
+        return Failure(f"{str(error).splitlines()[0]}\nIts node ran out of memory.")
+    except ray.exceptions.RayError as error:
+        if getattr(error, "preempted", False) or "node has died" in str(error):
+            return Failure("Its node is gone.", lost_node=True)
+        return Failure(f"{error}\nIts process died ({type(error).__name__}).")
+
+
+class RayPool:
+    def __init__(self, job: Job, experiment: Experiment, tracker: Tracker) -> None:
+        self._tracker = tracker
+        self.avoided: set[str] = set()  # Nodes that get no more actors
+        self._is_private = not experiment.cluster.is_joined
+        # Ray hands out arrays as views of each machine's object store.
+        self._shared = ray.put(job.setup.shared)
+        self.setup = replace(job.setup, shared=ray.get(self._shared))
+        self._job = ray.put(
+            UserObjects.of(job.sharing({}), job.setup.source.settings, self._is_private)
+        )
+        self._actors: ActorSettings = experiment.actors
+        self._pulse_s = min(_LONGEST_PULSE_S, self._actors.timeout_s / _PULSES_PER_TIMEOUT)
+        self._worker = worker_class(experiment)
+        self._members: dict[int, _Member] = {}
+        self._leaving: deque[tuple[float, _Member]] = deque()
+        self._published: tuple[Params, ray.ObjectRef] | None = None
+        self._order_times: deque[float] = deque(maxlen=_ORDERS_REMEMBERED)
+        self._warnings: set[str] = set()
+
+    def start(self, slot: int, life: int) -> None:
+        key, worker = f"troupe-pulse-{uuid.uuid4().hex}", self._worker
+        if self.avoided:
+            elsewhere = f"!in({','.join(self.avoided)})"
+            worker = worker.options(label_selector={placement.NODE_LABEL: elsewhere})
+        handle = worker.remote(key, self._pulse_s, placement.this_node())
+        self._members[slot] = _Member(handle, life, key, deque([handle.node.remote()]))
+
+    def retire(self, slot: int) -> None:
+        member = self._members.pop(slot)
+        if member.stage == "unplaced":
+            ray.kill(member.handle)
+        else:
+            self._dismiss(member)
+            self._leaving.append((time.monotonic() + self._actors.timeout_s, member))
+
+    def send(self, slot: int, order: Order) -> None:
+        member, params = self._members[slot], None
+        if order.params is not None and order.params is not member.params:
+            if self._published is None or self._published[0] is not order.params:
+                self._published = order.params, ray.put(order.params)
+            member.params, params = self._published
+            self._tracker.sent_bytes += sum(each.nbytes for each in order.params.arrays.values())
+        if not member.calls:
+            member.began_at = member.heard_at = time.monotonic()
+        member.calls.append(member.handle.collect.remote(params, order.task))
+
+    def poll(self, timeout_s: float, watch: Stopwatch) -> list[Event]:
+        while self._leaving and self._leaving[0][0] < time.monotonic():
+            self._kill(self._leaving.popleft()[1])
+        slots = {member.calls[0]: slot for slot, member in self._members.items() if member.calls}
+        # Two steps, so that only the time in which nothing had arrived counts as waiting.
+        answered, waiting = ray.wait(list(slots), num_returns=len(slots) or 1, timeout=0)
+        if not answered and timeout_s:
+            watch.lap("messages")
+            if waiting:
+                answered, waiting = ray.wait(waiting, timeout=timeout_s)
+            else:
+                time.sleep(timeout_s)
+            watch.lap("waiting")
+        others_idle = len(slots) < len(self._members)
+        events = [self._receive(slots[call]) for call in answered]
+        events += [self._check_pulse(slots[call], others_idle) for call in waiting]
+        return [event for event in events if event is not None]
+
+    def steps_in_progress(self) -> int:
+        return sum(
+            max(0, int((member.pulse or b"0").split()[0]) - member.delivered_steps)
+            for member in list(self._members.values())
+        )
+
+    def unplaced(self) -> list[int]:
+        return [slot for slot, member in self._members.items() if member.stage == "unplaced"]
+
+    def close(self) -> None:
+        placed = [member for member in self._members.values() if member.stage != "unplaced"]
+        closing = list(map(self._dismiss, placed))
+        ray.wait(closing, num_returns=len(closing) or 1, timeout=_CLOSE_TIMEOUT_S)
+        # A private Ray takes its actors with it. It may be gone already, if a signal went to the
+        # whole process group, and each call to it would then wait for a minute.
+        if not self._is_private:
+            for member in [*self._members.values(), *(member for _, member in self._leaving)]:
+                self._kill(member)
+
+    def _receive(self, slot: int) -> Event | None:
+        member, now = self._members[slot], time.monotonic()
+        answer, took_s = answer_to(member.calls.popleft()), now - member.began_at
+        member.began_at = member.heard_at = now
+        if isinstance(answer, Failure):
+            return self._lose(slot, answer)
+        if member.stage == "unplaced":
+            member.stage, member.node = "starting", answer
+            member.calls.append(
+                member.handle.start.remote(self._job, self._shared, slot, member.life)
+            )
+            return None
+        if member.stage != "starting":
+            self._order_times.append(took_s)
+            self._tracker.received_bytes += answer.size
+            member.delivered_steps = answer.steps_so_far
+            for text in answer.warnings:
+                # Actors find the same fault with other numbers.
+                if (kind := re.sub(r"-?\d[\d.e+-]*", "", text)) not in self._warnings:
+                    self._warnings.add(kind)
+                    log.warning("%s", text)
+        if member.stage == "ready":
+            return Delivered(slot, answer.open())
+        if member.calls:
+            return None  # A stalled actor has more late packets to drop.
+        member.stage, member.params = "ready", None
+        return Ready(slot, member.node)
+
+    def _check_pulse(self, slot: int, others_idle: bool) -> Event | None:
+        """Ray notices a death but not a hang, so a silent actor must show that it still steps."""
+        member, now = self._members[slot], time.monotonic()
+        since_s = now - max(member.heard_at, member.checked_at)
+        if member.stage == "unplaced" or since_s < self._pulse_s:
+            return None
+        member.checked_at = now
+        if (pulse := kv_get(member.pulse_key)) != member.pulse:
+            member.pulse, member.heard_at = pulse, now
+        silent_s, timeout_s = now - member.heard_at, self._actors.timeout_s
+        if member.stage == "starting":
+            late = Failure(f"It did not finish building its envs in {START_TIMEOUT_S:g} s.")
+            return self._lose(slot, late) if silent_s > START_TIMEOUT_S else None
+        if silent_s > timeout_s + self._pulse_s:
+            hung = Failure(f"It finished no env step in {timeout_s:g} s (actors.timeout_s).")
+            return self._lose(slot, hung)
+        if member.stage == "ready" and others_idle and self._order_times:
+            usual_s = _STALL_PATIENCE * max(self._order_times)
+            if silent_s > max(usual_s, _STALL_PULSES * self._pulse_s):
+                member.stage = "stalled"
+                return Stalled(slot, silent_s)
+        return None
+
+    def _lose(self, slot: int, failure: Failure) -> Lost:
+        member = self._members.pop(slot)
+        self._kill(member)
+        return Lost(slot, failure._replace(node=member.node))
+
+    def _dismiss(self, member: _Member) -> ray.ObjectRef:
+        """It drops its orders at the next env step, closes its envs and exits."""
+        for call in member.calls:
+            ray.cancel(call)
+        return member.handle.leave.remote()
+
+    def _kill(self, member: _Member) -> None:
+        ray.kill(member.handle)
+        kv_delete(member.pulse_key)

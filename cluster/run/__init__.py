@@ -1,0 +1,1 @@
+"""One run: resolving its settings, wiring it up, its loop and its checkpoints."""

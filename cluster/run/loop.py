@@ -1,0 +1,76 @@
+"""The one training loop, for every algorithm and both pools."""
+
+from collections.abc import Callable
+
+from actors.timing import Stopwatch
+from cluster.config.schema import StopSettings
+from cluster.metrics.reporter import Reporter
+from cluster.metrics.tracker import Tracker
+from cluster.pool.protocol import Delivered, Lost, Pool, Ready, Stalled
+from cluster.pool.scaling import Scaler
+from cluster.run.ending import has_enough_steps, limit_reached
+from cluster.run.saving import Saver
+from learner.protocol import Learner
+
+_POLL_S = 0.1
+
+
+def run_loop(
+    learner: Learner,
+    pool: Pool,
+    scaler: Scaler,
+    tracker: Tracker,
+    reporter: Reporter,
+    saver: Saver,
+    *,
+    stop: StopSettings,
+    is_interrupted: Callable[[], bool],
+) -> None:
+    supervisor, watch, metrics = scaler.supervisor, Stopwatch(), None
+    while not (is_interrupted() or limit_reached(stop, tracker)):
+        for slot in scaler.adjust():
+            learner.forget(slot)
+        for slot, order in (
+            () if has_enough_steps(stop, tracker) else learner.orders(supervisor.alive)
+        ):
+            pool.send(slot, order)
+            supervisor.ordered(slot)
+
+        episodes = tracker.episodes
+        # After an update the next batch may be complete already, so do not wait for more.
+        for event in pool.poll(_POLL_S if metrics is None else 0.0, watch):
+            match event:
+                case Ready(slot, node):
+                    supervisor.ready(slot, node)
+                case Delivered(slot, packet):
+                    supervisor.delivered(slot)
+                    tracker.env_steps += packet.steps
+                    tracker.add_time("actor", packet.seconds)
+                    if learner.receive(slot, packet):
+                        tracker.add_episodes(packet)
+                        reporter.log_episodes(slot, packet.episodes)
+                    else:
+                        tracker.dropped_packets += 1
+                case Stalled(slot, silent_s):
+                    learner.forget(slot)
+                    supervisor.stalled(slot, silent_s)
+                case Lost() if is_interrupted():
+                    pass  # A signal may have hit the actors too.
+                case Lost(slot, failure):
+                    learner.forget(slot)
+                    is_over = limit_reached(stop, tracker)
+                    (supervisor.lost_at_the_end if is_over else supervisor.replace)(slot, failure)
+        scaler.count()
+        if tracker.episodes > episodes:
+            saver.best.consider()
+        if limit_reached(stop, tracker) == "stop.return":
+            return  # Keep the weights that earned the score.
+        watch.lap("messages")
+
+        if (metrics := learner.update()) is not None:
+            tracker.metrics = tracker.metrics | metrics
+            tracker.updates, tracker.trained_steps = learner.version, learner.trained_steps
+        watch.lap("waiting" if metrics is None else "learning")
+        saver.save_if_due()
+        watch.lap("checkpoint")
+        tracker.add_time("learner", watch.take())

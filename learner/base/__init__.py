@@ -1,0 +1,1 @@
+"""The settings, actors and learner that algorithms build on."""

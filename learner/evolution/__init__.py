@@ -1,0 +1,1 @@
+"""What evolution strategies and hill climbing share."""

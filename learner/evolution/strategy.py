@@ -1,0 +1,138 @@
+"""A search in weight space whose every step can be rebuilt, bit for bit, from seeds and returns.
+
+Machines with different CPUs must agree, so steps use only NumPy's elementwise operations, in a
+fixed order. Those are rounded alike everywhere; sums and matrix products are not.
+"""
+
+import zlib
+from typing import Annotated, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from actors.errors import InputError, RunError
+from actors.policies.base import Arrays, Head, Policy, PolicySpec
+from actors.process import require_memory
+from actors.seeds import stream
+from actors.settings import Auto, Count, Positive
+from learner.protocol import AlgorithmSettings, Plan
+
+PopulationSize = Annotated[Count, Field(le=100_000)]
+Repeats = Annotated[Count, Field(le=1000)]
+_MEMBER_BYTES_PER_ACTOR, _MAX_COPIES = 128 << 20, 1024
+
+
+class Trials(NamedTuple):
+    """A generation's episodes. Each is played by `weights + sign * sigma * noise[offset:]`."""
+
+    offsets: NDArray[np.int64]
+    signs: NDArray[np.int8]  # 0 for the unperturbed centre
+    seeds: NDArray[np.int64]
+
+    def select(self, which: slice) -> Trials:
+        return Trials(self.offsets[which], self.signs[which], self.seeds[which])
+
+
+class Results(NamedTuple):
+    """All that it takes to rebuild a generation's step."""
+
+    offsets: NDArray[np.int64]
+    returns: NDArray[np.float64]
+
+
+class EvolutionSettings(AlgorithmSettings):
+    head: ClassVar[Head] = "direct"
+    uses_gradients: ClassVar[bool] = False
+    plays_whole_games: ClassVar[bool] = True
+    exact_seeds: ClassVar[bool]  # Whether the search is wrong unless trials get their seeds
+
+    population: PopulationSize
+    sigma: Positive
+    episodes_per_member: Repeats
+    survival_bonus: float = 0.0
+    max_episode_steps: Count | Auto = "auto"
+    noise_size: Annotated[Count, Field(le=2**32)] = 25_000_000
+
+    @property
+    def centre_trials(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def reference_size(self) -> int:
+        """How many observations virtual batch normalisation uses; 0 switches it off."""
+        return 0
+
+    def plan(self, spec: PolicySpec) -> Plan:
+        weights = len(Policy(spec).flat)
+        if weights >= self.noise_size:
+            raise InputError(
+                f"algorithm.noise_size ({self.noise_size:,}) must exceed the network's {weights:,} "
+                "weights, best tenfold. Raise it, or choose a smaller network."
+            )
+        require_memory(4 * self.noise_size, "The noise table", "Lower algorithm.noise_size.")
+        trials = self.population * self.episodes_per_member + self.centre_trials
+        most = min(_MAX_COPIES, max(1, _MEMBER_BYTES_PER_ACTOR // (4 * weights)))
+        return Plan(trials, True, "takes_turns", most, may_rest_envs=True)
+
+    def scored_envs(self, total: int) -> int:
+        return self.centre_trials
+
+    def shared(self, seed: int) -> Arrays:
+        return {"noise": stream(seed, 0).standard_normal(self.noise_size, np.float32)}
+
+
+SettingsT = TypeVar("SettingsT", bound=EvolutionSettings)
+
+
+class Strategy[SettingsT: EvolutionSettings]:
+    """Subclasses write `draw` and `step`. The learner and every actor hold an equal copy."""
+
+    def __init__(self, settings: SettingsT, noise: NDArray, weights: NDArray) -> None:
+        self.settings, self._noise = settings, noise
+        self.state: Arrays = {"weights": weights.copy()}
+
+    def draw(self, rng: np.random.Generator) -> Trials:
+        raise NotImplementedError
+
+    def step(self, results: Results) -> Arrays:
+        """The next state, as new arrays."""
+        raise NotImplementedError
+
+    def apply(self, results: Results) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            state = self.step(results)
+        if not np.isfinite(state["weights"]).all():
+            raise RunError(
+                "The step overflowed, and was not applied. Scale down the env's rewards."
+            )
+        self.state = state
+
+    def checksum(self) -> int:
+        checksum = 0
+        for _, array in sorted(self.state.items()):
+            checksum = zlib.crc32(array.data, checksum)
+        return checksum
+
+    def draw_offsets(self, rng: np.random.Generator, count: int) -> NDArray[np.int64]:
+        return rng.integers(len(self._noise) - len(self.state["weights"]) + 1, size=count)
+
+    def write_member(self, offset: int, sign: int, out: NDArray) -> None:
+        np.multiply(self._direction(offset), np.float32(sign * self.settings.sigma), out=out)
+        out += self.state["weights"]
+
+    def combine(self, offsets: NDArray, coefficients: NDArray) -> NDArray[np.float32]:
+        """The sum of the noise at each offset times its coefficient."""
+        total, term = np.zeros((2, len(self.state["weights"])), np.float32)
+        for offset, coefficient in zip(offsets, coefficients.astype(np.float32), strict=True):
+            if coefficient:
+                total += np.multiply(self._direction(offset), coefficient, out=term)
+        return total
+
+    def _direction(self, offset: int) -> NDArray:
+        return self._noise[offset : offset + len(self.state["weights"])]
+
+
+def fitness(returns: NDArray, episodes_per_member: int) -> NDArray[np.float64]:
+    """The mean of each member's consecutive returns, added in a fixed order."""
+    return np.cumsum(returns.reshape(-1, episodes_per_member), axis=1)[:, -1] / episodes_per_member

@@ -1,0 +1,105 @@
+"""Fetching and decoding batches from the replay while the learner trains on earlier ones."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from actors.policies.base import Arrays
+from actors.transfers import Download, upload
+from learner.batches import Batch
+from replay_server.client import ReplayClient
+from replay_server.errors import ReplayError
+
+# A call costs much the same for 32 items as for 512, so small batches are fetched together.
+_ITEMS_PER_FETCH, _BYTES_PER_FETCH, _FETCHES_AHEAD = 512, 64 << 20, 3
+_PATIENCE_S = 0.5
+Fetch = list[tuple[NDArray, Batch]]
+
+
+class ReplayFeed:
+    def __init__(
+        self,
+        client: ReplayClient,
+        batch_size: int,
+        decode: Callable[[Arrays], Arrays],
+        device: str,
+        prefetch: bool,
+        item_bytes: int = 1,
+    ) -> None:
+        """Without `prefetch` there are no threads, and so a run can be repeated."""
+        self.waited_s = self.latency_s = 0.0
+        self.client, self._batch_size, self._decode = client, batch_size, decode
+        items = min(_ITEMS_PER_FETCH, _BYTES_PER_FETCH // item_bytes)
+        self._fetch_size = batch_size * max(1, items // batch_size)
+        self._device = torch.device(device)
+        self._threads = ThreadPoolExecutor(_FETCHES_AHEAD, "troupe-replay") if prefetch else None
+        self._fetches: deque[Future[Fetch]] = deque()
+        self._batches: Fetch = []
+        self._priorities: deque[tuple[NDArray, Download]] = deque()
+        self._sending = threading.Lock()
+
+    def take(self, beta: float) -> tuple[NDArray, Batch] | None:
+        """The ids of a batch and its tensors, among them the importance `weights`.
+
+        None while the replay is out of reach. Raises TimeoutError if it has turned out empty.
+        """
+        started = time.perf_counter()
+        if not self._batches and self._threads:
+            while len(self._fetches) <= _FETCHES_AHEAD:
+                self._fetches.append(self._threads.submit(self._fetch, beta))
+            if wait([self._fetches[0]], _PATIENCE_S).done:
+                self._batches = self._fetches.popleft().result()
+        elif not self._batches:
+            self._batches = self._fetch(beta)
+        self.waited_s += time.perf_counter() - started
+        return self._batches.pop() if self._batches else None
+
+    def reprioritize(self, ids: NDArray, coming: Download) -> None:
+        """Its `priorities` are sent before the next fetch."""
+        self._priorities.append((ids, coming))
+
+    def flush(self) -> None:
+        """Send the priorities now, but do not wait long for a replay that is out of reach."""
+        if self._threads:
+            wait([self._threads.submit(self._send_priorities)], _PATIENCE_S)
+        else:
+            self._send_priorities()
+
+    def close(self) -> None:
+        self.client.close()
+        if self._threads:
+            self._threads.shutdown(cancel_futures=True)
+
+    def _send_priorities(self) -> None:
+        # In order, so that an older priority never overwrites a newer one. A shard that has been
+        # restarted may refuse them, and they are not worth waiting for.
+        with self._sending, suppress(ReplayError):
+            if pending := [self._priorities.popleft() for _ in range(len(self._priorities))]:
+                self.client.update_priorities(
+                    np.concatenate([ids for ids, _ in pending]),
+                    np.concatenate([coming.arrays()["priorities"] for _, coming in pending]),
+                )
+
+    def _fetch(self, beta: float) -> Fetch:
+        self._send_priorities()
+        size, started = self._batch_size, time.perf_counter()
+        try:
+            sample = self.client.sample(self._fetch_size, beta)
+        except ReplayError as error:
+            if error.may_pass:
+                return []
+            raise
+        self.latency_s += (time.perf_counter() - started - self.latency_s) / 8
+        arrays = self._decode(sample.data) | {"weights": sample.weights}
+        tensors = upload({name: torch.from_numpy(a) for name, a in arrays.items()}, self._device)
+        return [
+            (sample.ids[i : i + size], {name: each[i : i + size] for name, each in tensors.items()})
+            for i in range(0, len(sample.ids), size)
+        ]

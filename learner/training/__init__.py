@@ -1,0 +1,1 @@
+"""Gradient steps: the trainer, its optimiser, CUDA graphs and publishing."""

@@ -1,0 +1,1 @@
+"""Starting and restarting shards and private Redis servers."""

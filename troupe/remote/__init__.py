@@ -1,0 +1,1 @@
+"""A cluster as the laptop sees it, and submitting runs to it."""
