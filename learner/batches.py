@@ -1,13 +1,14 @@
 """From the actors' arrays to tensors on the learner's device."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from actors.networks.recurrent import Memory
-from actors.policies.base import Arrays, Policy
+from actors.agent import Arrays
+from actors.policies.base import Heads, Policy
 from actors.spaces.frames import restack
 from actors.transfers import join, upload
 from learner.returns import Outcomes
@@ -20,8 +21,13 @@ def to_batch(unrolls: Sequence[Arrays], device: torch.device) -> Batch:
     joined = {name: join([part[name] for part in unrolls], 1, device) for name in unrolls[0]}
     batch = upload(joined, device)
     if "frames" in batch:
-        batch["observations"] = restack(batch.pop("frames"), batch["valid"])
+        batch["observations"] = restack(batch.pop("frames"), batch["first"])
     return batch
+
+
+def unjoined(parts: Sequence[Arrays], device: torch.device) -> Sequence[Arrays]:
+    """In place of `to_batch`, for packets that hold gradients."""
+    return parts
 
 
 def outcomes_of(batch: Batch, policy: Policy) -> Outcomes:
@@ -30,25 +36,26 @@ def outcomes_of(batch: Batch, policy: Policy) -> Outcomes:
     return Outcomes(rewards, batch["terminated"], batch["truncated"], batch["valid"])
 
 
-def memory_of(batch: Batch) -> Memory | None:
-    """The LSTM's state before a batch or a minibatch."""
-    if "memory" not in batch:
-        return None
-    (states,) = batch["memory"]
-    return Memory(states, batch["valid"].reshape(-1, len(states)))
+def recurrence(batch: Batch) -> tuple[Tensor | None, Tensor | None]:
+    """The `state` and `first` that a policy takes with a minibatch."""
+    return (batch["state"][0], batch["first"]) if "state" in batch else (None, None)
 
 
-def forward_over(
-    batch: Batch, policy: Callable[..., tuple[Tensor, Tensor]]
-) -> tuple[Tensor, Tensor]:
-    """Action outputs [T, B, A] and values [T + 1, B]. The last values carry no gradient."""
-    observations, valid = batch["observations"], batch["valid"]
-    memory = memory_of(batch)
-    results = policy(observations[:-1].flatten(0, 1), memory)
-    outputs, values = (result.unflatten(0, valid.shape) for result in results)
+def heads_over(batch: Batch, policy: Callable[..., tuple[Heads, Any]]) -> Heads:
+    """The heads [T, B, ...] over unrolls. "value" is [T + 1, B], and its last row has no graph."""
+    observations, (state, first) = batch["observations"], recurrence(batch)
+    firsts = (None, None) if first is None else (first[:-1], first[-1])
+    heads, state = policy(observations[:-1].flatten(0, 1), state, firsts[0])
+    heads = {name: each.unflatten(0, batch["valid"].shape) for name, each in heads.items()}
     with torch.no_grad():
-        last = policy(observations[-1], memory and memory.peek())[1]
-    return outputs, torch.cat([values, last[None]])
+        last = policy(observations[-1], state, firsts[1])[0]["value"]
+    return heads | {"value": torch.cat([heads["value"], last[None]])}
+
+
+def forward_over(batch: Batch, policy: Policy) -> tuple[Tensor, Tensor]:
+    """The action outputs [T, B, A] and the values [T + 1, B]."""
+    heads = heads_over(batch, policy)
+    return heads["action"], heads["value"]
 
 
 def minibatches(
@@ -56,22 +63,22 @@ def minibatches(
 ) -> Iterator[Batch]:
     """Each epoch, the steps of [T, B, ...] tensors, shuffled into nearly equal, flat parts.
 
-    With an LSTM's `memory` a part has whole unrolls; else any valid steps. With `keep_invalid`
+    With a recurrent `state` a part has whole unrolls; else any valid steps. With `keep_invalid`
     it has the others too, so that shapes repeat and the host need not wait for a count.
     """
-    flat = {name: tensor.flatten(0, 1) for name, tensor in steps.items() if name != "memory"}
-    (rows, copies), device = steps["valid"].shape, steps["valid"].device
-    grid = torch.arange(rows * copies, device=device).view(rows, copies)
+    flat = {name: tensor.flatten(0, 1) for name, tensor in steps.items() if name != "state"}
+    (rows, envs), device = steps["valid"].shape, steps["valid"].device
+    grid = torch.arange(rows * envs, device=device).view(rows, envs)
     usable = grid.flatten() if keep_invalid else grid[steps["valid"]]
-    units = grid[0] if "memory" in steps else usable
+    units = grid[0] if "state" in steps else usable
     parts = min(len(units), max(1, round(len(usable) / size)))
     for _ in range(epochs if len(usable) else 0):
         order = upload({"order": torch.from_numpy(rng.permutation(len(units)))}, device)["order"]
         for chosen in units[order].tensor_split(parts):
-            memory = {}
-            if "memory" in steps:
-                memory, chosen = {"memory": steps["memory"][:, chosen]}, grid[:, chosen].flatten()
-            yield {name: _rows(tensor, chosen) for name, tensor in flat.items()} | memory
+            state = {}
+            if "state" in steps:
+                state, chosen = {"state": steps["state"][:, chosen]}, grid[:, chosen].flatten()
+            yield {name: _rows(tensor, chosen) for name, tensor in flat.items()} | state
 
 
 def _rows(tensor: Tensor, chosen: Tensor) -> Tensor:

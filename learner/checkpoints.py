@@ -18,6 +18,8 @@ from torch import Tensor
 
 from actors.errors import InputError, RunError
 from actors.policies.base import Policy, PolicySpec
+from actors.policies.registry import make_policy
+from learner.migration import migrate
 
 FORMAT_VERSION = 3
 _DAMAGE = (safetensors.SafetensorError, OSError, KeyError, ValueError)
@@ -37,7 +39,7 @@ class Checkpoint:
     def policy(self) -> Policy:
         # Building layers would draw from the caller's generator.
         with torch.random.fork_rng(devices=[]):
-            policy = Policy(self.spec)
+            policy = make_policy(self.spec)
         policy.load_state_dict(self.weights)
         return policy
 
@@ -122,10 +124,8 @@ def _load(path: Path) -> Checkpoint:
         for key in branches:
             branch = branch[key]
         branch[leaf] = tensor
-    if int(metadata["format"]) < 3:  # Their images have channels along the shorter end axis.
-        state["spec"]["image_channels"] = "shorter"
-        state["run"]["config"]["network"]["image_channels"] = "shorter"
-    return Checkpoint(**state | {"spec": PolicySpec(**state["spec"])})
+    state = migrate(state, int(metadata["format"]))
+    return Checkpoint(PolicySpec(**state.pop("spec")), **state)
 
 
 def load(path: Path) -> Checkpoint:

@@ -34,3 +34,18 @@ def td_loss(errors: Tensor, weights: Tensor, clip: float | None) -> Tensor:
     """Half the weighted mean squared error. No error pulls harder than `clip` (Huber)."""
     pull = errors.clamp(-clip, clip) if clip else errors
     return (weights * pull * (errors - 0.5 * pull)).mean()
+
+
+def actor_critic_loss(
+    value_weight: float,
+    entropy_weight: float,
+    policy_loss: Tensor,
+    values: Tensor,
+    targets: Tensor,
+    entropy: Tensor,
+    valid: Tensor,
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The policy's loss plus the critic's, less an entropy bonus; and those three terms."""
+    critic_loss, mean_entropy = value_loss(values, targets, valid), masked_mean(entropy, valid)
+    total = policy_loss + value_weight * critic_loss - entropy_weight * mean_entropy
+    return total, {"policy_loss": policy_loss, "value_loss": critic_loss, "entropy": mean_entropy}

@@ -1,17 +1,19 @@
-"""What an algorithm is: a settings class, an actor half and a learner half.
+"""What an algorithm is: a settings class, an actor and a learner.
 
-Neither half knows of Ray, files or metrics servers. The learner hands out orders, an actor
+Neither knows of Ray, files or metrics servers. The learner hands out orders, an actor
 answers each with a packet, and the learner updates from the packets.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from actors.agent import Arrays
 from actors.envs.source import EnvSource
-from actors.policies.base import Arrays, Head, Policy, PolicySpec
+from actors.policies.base import Policy, PolicySpec
+from actors.policies.registry import make_policy
 from actors.rollouts.unrolls import Episode
 from actors.settings import Precision, Settings
 from learner.checkpoints import State
@@ -29,13 +31,13 @@ class Abandoned(BaseException):
 class Plan(NamedTuple):
     """What an algorithm needs of the machines, from which `auto` settings follow."""
 
-    copies: int  # Env copies that fill one update
+    copies: int  # Envs that fill one update
     shared_out: bool  # Whether the actors divide those between them, or each has as many
     # Its work, beside the actors'
     learner: Literal["light", "takes_turns", "overlaps", "dominates"]
     most_per_actor: int = 65_536
-    may_rest_envs: bool = False  # Whether an order may be for fewer copies than an actor has
-    unroll: int | None = None  # The steps of each copy in a packet, unless they play whole episodes
+    may_rest_envs: bool = False  # Whether an order may be for fewer envs than an actor has
+    unroll: int | None = None  # The steps of each env in a packet, unless they play whole episodes
 
 
 class ReplayNeeds(NamedTuple):
@@ -46,11 +48,12 @@ class ReplayNeeds(NamedTuple):
 class AlgorithmSettings(Settings):
     name: str
 
-    head: ClassVar[Head]
+    head: ClassVar[str]  # actor_critic, q, direct, or a subclass of Policy as module:Name
     uses_gradients: ClassVar[bool] = True
     serves_lstm: ClassVar[bool] = False
     serves_box_actions: ClassVar[bool] = True
     plays_whole_games: ClassVar[bool] = False
+    fixed_on_resume: ClassVar[tuple[str, ...]] = ()  # Keys on which stored state depends
     # Defaults that replace those of the fields, by kind of env.
     image_defaults: ClassVar[dict[str, Any]] = {}
     atari_defaults: ClassVar[dict[str, Any]] = {}
@@ -66,7 +69,7 @@ class AlgorithmSettings(Settings):
         return {}
 
     def scored_envs(self, total: int) -> int:
-        """How many of the run's env copies play for the score."""
+        """How many of the run's envs play for the score."""
         return total
 
     def policy_options(self) -> dict[str, Any]:
@@ -82,29 +85,26 @@ class AlgorithmSettings(Settings):
         return None
 
     def shared(self, seed: int) -> Arrays:
-        """Large constant arrays, which a pool holds once per machine for both halves to read."""
+        """Large constant arrays, which a pool holds once per machine for actors and learner."""
         return {}
-
-
-SettingsT = TypeVar("SettingsT", bound=AlgorithmSettings, covariant=True)
 
 
 class ReplayAccess(NamedTuple):
     connect: Callable[..., ReplayClient]  # Takes a `seed`
     shards: Sequence[Any]  # Where they are. The learner's copy changes when one moves.
     min_size: int
-    is_serial: bool  # Whether both halves and the replay share one thread
+    is_serial: bool  # Whether actors, learner and replay share one thread
 
 
 @dataclass(frozen=True)
 class Setup[SettingsT: AlgorithmSettings]:
-    """What both halves are built from."""
+    """What actors and learner are built from."""
 
     settings: SettingsT
     source: EnvSource
     spec: PolicySpec
     seed: int
-    copies: int  # Env copies in each actor
+    copies: int  # Envs in each actor
     shared: Arrays = field(default_factory=dict)
     replay: ReplayAccess | None = None
     precision: Precision = "auto"
@@ -112,7 +112,7 @@ class Setup[SettingsT: AlgorithmSettings]:
     should_stop: Callable[[], bool] = bool  # For the learner to ask within a long update
 
     def new_policy(self, seed: int | None = None, device: str = "cpu") -> Policy:
-        return Policy(self.spec, seed, device, self.precision)
+        return make_policy(self.spec, seed, device, self.precision)
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,9 @@ class Actor(Protocol):
 class Learner(Protocol):
     policy: Policy
     version: int
-    trained_steps: int
+
+    @property
+    def trained_steps(self) -> int: ...
 
     def orders(self, actors: Sequence[int]) -> Iterator[tuple[int, Order]]:
         """The work to hand out now, to some of these live actors. Each answers in order."""

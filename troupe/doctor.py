@@ -12,7 +12,7 @@ import torch
 
 from actors.errors import InputError, RunError
 from actors.evaluation.env_check import Finding, check_env
-from actors.policies.base import Policy
+from actors.policies.registry import make_policy
 from cluster import credentials
 from cluster.config.schema import Resolved
 from cluster.run.replay import RunReplay
@@ -60,7 +60,7 @@ def _check_experiment(resolved: Resolved, stack: ExitStack) -> Iterator[Finding]
     if settings.out:
         RunFolder(settings.out).require_unused()
     settings.algorithm.initial_weights(setup.spec)
-    policy = Policy(setup.spec, seed=0)
+    policy = make_policy(setup.spec, seed=0)
     yield Finding(
         "ok",
         f"{settings.algorithm.name} would train {settings.network.name} ({len(policy.flat):,} "

@@ -1,7 +1,13 @@
 """The parts from which users build algorithms of their own."""
 
-from learner.algorithms.impala import ImpalaActor as SamplingActor
-from learner.base.settings import ActorCriticSettings
+from actors.agent import Agent
+from actors.policies.base import Policy, PolicySpec
+from actors.rollouts.unrolls import Episode, Unroller
+from learner.base.actor import ReplayActor
+from learner.base.actor import UnrollActor as SamplingActor
+from learner.base.learner import BatchLearner
+from learner.base.learner import BatchLearner as UnrollLearner
+from learner.base.settings import ActorCriticSettings, OffPolicySettings, UnrollSettings
 from learner.batches import Batch, forward_over, outcomes_of
 from learner.losses import policy_gradient_loss
 from learner.protocol import (
@@ -17,26 +23,6 @@ from learner.protocol import (
     Setup,
 )
 from learner.returns import lambda_advantages
-from learner.unroll_learning import UnrollLearner, UnrollSettings
-
-__all__ = [
-    "Actor",
-    "ActorContext",
-    "ActorCriticSettings",
-    "Algorithm",
-    "AlgorithmSettings",
-    "Batch",
-    "Learner",
-    "Order",
-    "Packet",
-    "Params",
-    "Plan",
-    "SamplingActor",
-    "Setup",
-    "UnrollLearner",
-    "UnrollSettings",
-    "forward_over",
-    "lambda_advantages",
-    "outcomes_of",
-    "policy_gradient_loss",
-]
+from learner.sources.protocol import BatchSource
+from learner.sources.replay import ReplaySource
+from learner.training.trainer import Trainer

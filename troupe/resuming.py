@@ -2,16 +2,14 @@
 
 from typing import Any
 
+from actors.arguments import expand
 from actors.errors import InputError
 from cluster import credentials
 from cluster.config.validation import Tree
 from cluster.run_folder import RunFolder
+from learner.algorithms import find_algorithm
 from learner.checkpoints import Checkpoint
 from troupe import experiments, yaml_reader
-
-_FIXED_ALGORITHM_KEYS = (
-    *("name", "virtual_batch", "n_step", "dueling", "layer_norm", "optimizer", "baseline"),
-)
 
 
 def settings_to_resume(folder: RunFolder, checkpoint: Checkpoint, overrides: Tree) -> Tree:
@@ -30,7 +28,9 @@ def settings_to_resume(folder: RunFolder, checkpoint: Checkpoint, overrides: Tre
 
 
 def require_same_policy(before: Tree, after: Tree) -> None:
-    fixed = [("algorithm", key) for key in _FIXED_ALGORITHM_KEYS] + [("env", "id")]
+    name = expand(before["algorithm"]["name"], "algorithm.name")
+    fixed = [("algorithm", key) for key in ("name", *find_algorithm(name).settings.fixed_on_resume)]
+    fixed.append(("env", "id"))
     if before.get("replay"):  # Masks lie in its rows.
         fixed.append(("env", "action_mask"))
     fixed += [("network", key) for key in before["network"] if key != "precision"]

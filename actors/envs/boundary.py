@@ -6,7 +6,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import NDArray
 
 from actors.envs.conforming import Misfit, copied, flags, numbers, observation_reader
 from actors.envs.lookup import PORT_TO_GYMNASIUM
@@ -145,42 +144,3 @@ def _as_dict(info: Any) -> Info:
     if not isinstance(info, Mapping | None):
         raise Misfit(f"the info is {reprlib.repr(info)}. Make it a dict.")
     return dict(info or {})
-
-
-class VectorBoundary:
-    """The same checks for what a vector env returns, once for each batch."""
-
-    def __init__(self, space: gym.Space, watch: EnvWatch) -> None:
-        self._space, self._watch, self._read = space, watch, observation_reader(space)
-
-    def observations(self, call: str, observations: Any, count: int) -> Any:
-        try:
-            observations = self._read(observations, (count,))
-        except Misfit as misfit:
-            raise InputError(f"{self._watch.name}, in {call}: {misfit}") from None
-        self._watch.look(self._space, observations)
-        return observations
-
-    def outcomes(
-        self, call: str, rewards: Any, terminated: Any, truncated: Any, count: int
-    ) -> tuple[NDArray, NDArray, NDArray]:
-        try:
-            return (
-                numbers(rewards, "reward", (count,)),
-                flags(terminated, "terminated", (count,)),
-                flags(truncated, "truncated", (count,)),
-            )
-        except Misfit as misfit:
-            raise InputError(f"{self._watch.name}, in {call}: {misfit}") from None
-
-    def final_info(self, infos: Info, row: int) -> dict[str, float] | None:
-        if not self._watch.info_keys:
-            return None
-        try:
-            return self._watch.final_info(_row(infos, row))
-        except Misfit as misfit:
-            raise InputError(f"{self._watch.name}, in step: {misfit}") from None
-
-
-def _row(infos: Info, row: int) -> Info:
-    return {k: _row(v, row) if isinstance(v, dict) else v[row] for k, v in infos.items()}

@@ -9,30 +9,33 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from actors.agent import Ids
 from actors.envs.source import EnvSource
-from actors.policies.base import Policy
+from actors.spaces.codecs import Codecs
 from actors.spaces.observations import MASK_KEY
 from actors.timing import actor_watch
 
 log = logging.getLogger("troupe")
 
 
-class Copies:
-    """`on_step` is called after each copy's every call, so a slow one is never taken for hung."""
+class PlainEnvs:
+    """`on_step` is called after each env's every call, so a slow one is never taken for hung."""
+
+    can_restart_one = True
 
     def __init__(
         self,
         source: EnvSource,
-        policy: Policy,
-        size: int,
-        on_step: Callable[[], None],
+        codecs: Codecs,
+        count: int,
+        on_step: Callable[[], None] = lambda: None,
         may_be_fewer: bool = False,
     ) -> None:
-        self._policy, self._on_step, self._watch = policy, on_step, source.watch
+        self.source, self.codecs, self._on_step = source, codecs, on_step
         self._envs: list[gym.Env] = []
         self._infos: Sequence[dict[str, Any]] = ()
-        with ExitStack() as stack:  # It closes every copy, even if building or closing one fails.
-            for index in range(size):
+        with ExitStack() as stack:  # It closes every env, even if building or closing one fails.
+            for index in range(count):
                 try:
                     self._envs.append(source.single(index))
                 except Exception as error:
@@ -43,45 +46,44 @@ class Copies:
                 stack.callback(self._envs[-1].close)
                 on_step()
             self.close = stack.pop_all().close
-        self.size = len(self._envs)
+        self.num_envs, self._has_ended = len(self._envs), [False] * len(self._envs)
 
-    def reset(self, copies: Sequence[int], seeds: Sequence[int]) -> NDArray:
-        """The first observations, encoded."""
+    def reset(self, seeds: NDArray, ids: Ids | None = None) -> NDArray:
         results = []
-        for copy, seed in zip(copies, seeds, strict=True):
-            results.append(self._envs[copy].reset(seed=seed))
+        for i, seed in zip(self._indices(ids), seeds.tolist(), strict=True):
+            results.append(self._envs[i].reset(seed=seed))
+            self._has_ended[i] = False
             self._on_step()
         observations, self._infos = zip(*results, strict=True)
         return self._encode(observations)
 
-    def step(
-        self, copies: Sequence[int], actions: NDArray, restart: Sequence[bool]
-    ) -> tuple[NDArray, NDArray, NDArray, NDArray]:
-        """Observations, rewards, terminated and truncated. Those to `restart` are reset instead."""
+    def step(self, actions: NDArray, ids: Ids | None = None) -> tuple[NDArray, ...]:
         results: list[Any] = []
-        for copy, action, restarts in zip(copies, actions, restart, strict=True):
-            if restarts:
-                observation, info = self._envs[copy].reset()
-                results.append((observation, 0.0, False, False, info))
+        for i, action in zip(self._indices(ids), self.codecs.actions.decode(actions), strict=True):
+            if self._has_ended[i]:
+                observation, info = self._envs[i].reset()
+                result: Any = observation, 0.0, False, False, info
             else:
-                results.append(self._envs[copy].step(action))
+                result = self._envs[i].step(action)
                 actor_watch.steps += 1
+            results.append(result)
+            self._has_ended[i] = result[2] or result[3]
             self._on_step()
-        observations, rewards, terminated, truncated, self._infos = zip(*results, strict=True)
-        encoded = self._encode(observations)
-        return encoded, np.array(rewards), np.array(terminated), np.array(truncated)
+        observations, *outcomes, self._infos = zip(*results, strict=True)
+        return self._encode(observations), *map(np.array, outcomes)
 
     def final_info(self, row: int) -> dict[str, float] | None:
-        return self._watch.final_info(self._infos[row])
+        return self.source.watch.final_info(self._infos[row])
 
     def lives(self) -> NDArray:
         return np.array([info["lives"] for info in self._infos])
 
+    def _indices(self, ids: Ids | None) -> Sequence[int]:
+        return range(self.num_envs) if ids is None else ids.tolist()
+
     def _encode(self, observations: Sequence[Any]) -> NDArray:
-        codec, actions, masks = self._policy.observations, self._policy.actions, None
+        (codec, actions), masks = self.codecs, None
         if codec.mask_size:
-            given = [
-                each.get(MASK_KEY) for each in (observations if codec.holds_mask else self._infos)
-            ]
-            masks = actions.read_masks(given, may_be_stacked=codec.holds_mask)
+            holders = observations if codec.holds_mask else self._infos
+            masks = actions.read_masks([each.get(MASK_KEY) for each in holders], codec.holds_mask)
         return codec.encode_each(observations, masks)

@@ -9,7 +9,7 @@ from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import iterate
 
 
-class SingleCopy(gym.Env):
+class SingleEnv(gym.Env):
     def __init__(
         self,
         make: Callable[[int], VectorEnv],

@@ -8,7 +8,6 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
-from numpy.typing import NDArray
 
 from actors import plugins
 from actors.arguments import to_pass
@@ -16,7 +15,7 @@ from actors.envs import envpool_backend
 from actors.envs.atari import is_atari, make_atari
 from actors.envs.boundary import Boundary, Copying
 from actors.envs.lookup import PORT_TO_GYMNASIUM, Factory, is_factory, locate
-from actors.envs.single import SingleCopy
+from actors.envs.single import SingleEnv
 from actors.envs.watch import EnvWatch
 from actors.errors import InputError
 from actors.settings import AtariSettings, EnvSettings, WrapperSettings
@@ -92,7 +91,7 @@ class EnvSource:
         if atari:
             game = spec.kwargs["game"]
             colour = make_atari(game, atari, 1, 1, as_on_screen=True) if render else None
-            return SingleCopy(lambda _: make_atari(game, atari, 1, 1), True, colour)
+            return SingleEnv(lambda _: make_atari(game, atari, 1, 1), True, colour)
         kwargs: dict[str, Any] = to_pass(settings.kwargs, "env.kwargs")
         if settings.index_kwarg:
             kwargs[settings.index_kwarg] = index
@@ -100,7 +99,7 @@ class EnvSource:
             kwargs["render_mode"] = "rgb_array"
         if settings.backend == "envpool":
             pooled = settings.model_copy(update={"kwargs": kwargs})
-            return SingleCopy(lambda seed: envpool_backend.make_pool(pooled, [seed], 1), False)
+            return SingleEnv(lambda seed: envpool_backend.make_pool(pooled, [seed], 1), False)
         try:
             if is_factory(spec):
                 return self._from_factory(spec.entry_point, kwargs)
@@ -133,27 +132,19 @@ class EnvSource:
             raise TypeError(f"It gave a {type(env).__name__}, which is no gymnasium.Env.")
         return gym.wrappers.TimeLimit(env, limit) if limit else env
 
-    def vector(self, seeds: NDArray, threads: int) -> tuple[VectorEnv, Any, dict[str, Any]] | None:
-        """A native vector env with a copy per seed and what its `reset` gave, if there is one."""
-        if self.settings.atari and not self.is_wrapped:
-            atari = make_atari(self.spec.kwargs["game"], self.settings.atari, len(seeds), threads)
-            return atari, *atari.reset(seed=seeds)
-        if self.settings.backend == "envpool":
-            pool = envpool_backend.make_pool(self.settings, seeds, threads)
-            return pool, *pool.reset()
-        own = self.own_vector(len(seeds))
-        return (own, *own.reset(seed=int(seeds[0]))) if own else None
-
-    def own_vector(self, count: int) -> VectorEnv | None:
-        """The vector class that the env is registered with, if it does all that is asked for."""
+    def vector(self, count: int, threads: int, subsets: bool) -> VectorEnv | None:
+        """ALE's vector env, or the one that the env is registered with, if it does all we ask."""
         settings, spec = self.settings, self.spec
+        if settings.atari and not (self.is_wrapped or subsets):
+            return make_atari(spec.kwargs["game"], settings.atari, count, threads)
         per_copy = settings.index_kwarg or settings.info_keys or settings.action_mask is True
         is_plain = not (per_copy or self.is_wrapped or settings.atari or spec.additional_wrappers)
         if not (is_plain and spec.vector_entry_point):
             return None
         kwargs = to_pass(settings.kwargs, "env.kwargs")
         own = gym.make_vec(spec, count, "vector_entry_point", **kwargs)
-        if own.metadata.get("autoreset_mode") == AutoresetMode.NEXT_STEP:
+        resets_late = own.metadata.get("autoreset_mode") == AutoresetMode.NEXT_STEP
+        if resets_late and (hasattr(own, "step_copies") or not subsets):
             return own
         own.close()
         return None

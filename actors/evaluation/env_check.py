@@ -5,19 +5,19 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from actors.envs.conforming import require_finite
+from actors.envs.plain import PlainEnvs
 from actors.envs.source import EnvSource
 from actors.errors import InputError, RunError
+from actors.policies.agents import RandomAgent
 from actors.policies.base import Policy
 from actors.seeds import seed_globals
-from actors.spaces.actions import masked
-from actors.spaces.observations import MASK_KEY
 
 _SECONDS, _LEAST_STEPS, _MAX_STEPS, _COMPARED_STEPS = 3.0, 3, 5000, 50
 
@@ -38,28 +38,26 @@ class _Play:
     step_s: float = 0.0
 
 
-def _play(env: gym.Env, policy: Policy, seed: int, steps: int) -> _Play:
+def _play(envs: PlainEnvs, seed: int, steps: int) -> _Play:
     """The same random actions each time, from this seed of the env."""
-    actions, play, holds_mask = policy.actions, _Play(), policy.observations.holds_mask
-    rng, deadline = np.random.default_rng(0), time.monotonic() + _SECONDS
+    agent, ids, play = RandomAgent(envs.codecs, np.random.default_rng(0)), np.arange(1), _Play()
     seed_globals(seed)
-    (observation, info), length, masks = env.reset(seed=seed), 0, None
+    seen, length, deadline = (
+        envs.reset(np.array([seed])),
+        np.zeros(1, int),
+        time.monotonic() + _SECONDS,
+    )
     while len(play.rewards) < (steps if time.monotonic() < deadline else _LEAST_STEPS):
-        if policy.spec.masked:
-            mask = (observation if holds_mask else info)[MASK_KEY]
-            masks = actions.read_masks([mask], may_be_stacked=holds_mask)
-        encoded = policy.observations.encode_each([observation], masks)
-        require_finite(policy.observations.floats(encoded), "observation", np.array([length]))
-        choice = actions.greedy(masked(rng.uniform(-1, 1, (1, actions.size)), masks))
-        action, started = actions.decode(choice)[0], time.perf_counter()
-        observation, reward, terminated, truncated, info = env.step(action)
+        require_finite(envs.codecs.observations.floats(seen), "observation", length)
+        actions, started = agent.act(ids, seen)[0], time.perf_counter()
+        seen, rewards, terminated, truncated = envs.step(actions)
         play.step_s, length = play.step_s + time.perf_counter() - started, length + 1
-        play.rewards.append(float(reward))
-        require_finite(np.array(play.rewards[-1:]), "reward", np.array([length]))
+        require_finite(rewards, "reward", length)
+        play.rewards.append(rewards[0])
         if len(play.trace) < _COMPARED_STEPS:
-            play.trace.append((encoded.tobytes(), play.rewards[-1]))
-        if terminated or truncated:
-            (observation, info), length, play.episodes = env.reset(), 0, play.episodes + 1
+            play.trace.append((seen.tobytes(), rewards[0]))
+        if terminated[0] or truncated[0]:
+            seen, length, play.episodes = envs.step(actions)[0], length * 0, play.episodes + 1
     return play
 
 
@@ -70,14 +68,15 @@ def _agree(first: _Play, second: _Play) -> bool:
 def check_env(source: EnvSource, policy: Policy, needs_several: bool) -> Iterator[Finding]:
     """`needs_several` says whether a run would hold more than one copy in a process."""
     name = source.settings.id
-    with closing(source.single()) as env:
+    env = source.spare[0] if source.spare else source.single()
+    with closing(PlainEnvs(replace(source, spare=source.spare or [env]), policy.codecs, 1)) as envs:
         masks = ", within its action masks" if policy.spec.masked else ""
         yield Finding("ok", f"{name} observes {_brief(env.observation_space)}")
         yield Finding("ok", f"It acts in {_brief(env.action_space)}{masks}")
         has_limit = source.time_limit(env) is not None
         try:
-            play = _play(env, policy, 1, _MAX_STEPS)
-            again, other = (_play(env, policy, seed, _COMPARED_STEPS) for seed in (1, 2))
+            play = _play(envs, 1, _MAX_STEPS)
+            again, other = (_play(envs, seed, _COMPARED_STEPS) for seed in (1, 2))
             if needs_several:
                 source.single(1).close()
         except InputError, RunError:
@@ -87,7 +86,7 @@ def check_env(source: EnvSource, policy: Policy, needs_several: bool) -> Iterato
 
     steps = len(play.rewards)
     yield Finding("ok", f"{steps:,} random steps and {play.episodes:,} episodes gave no NaN.")
-    yield Finding("ok", f"One copy makes {steps / play.step_s:,.0f} steps a second.")
+    yield Finding("ok", f"One env makes {steps / play.step_s:,.0f} steps a second.")
     yield from (Finding("fix", text) for text in source.watch.warnings.values())
     if not _agree(play, again):
         yield Finding(

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 from actors.errors import RunError
 from actors.files import replacing, require_extra
-from actors.networks.recurrent import Memory
-from actors.policies.base import Policy
+from actors.policies.base import ACTION, Policy
 from actors.spaces.actions import ActionCodec
 from actors.spaces.observations import MASK_KEY, Part
 
@@ -57,7 +56,7 @@ class _Deployed(nn.Module):
         if policy.spec.masked and not codec.holds_mask:
             self.examples["mask"] = torch.ones(2, policy.actions.mask_size, dtype=torch.bool)
         if policy.lstm:
-            self.examples["state"] = torch.zeros(2, 2 * policy.spec.lstm_size)
+            self.examples["state"] = torch.zeros(2, policy.state_size)
 
     def forward(self, given: list[Tensor]) -> tuple[Tensor, ...]:
         policy, codec, actions = self.policy, self.policy.observations, self.policy.actions
@@ -72,9 +71,9 @@ class _Deployed(nn.Module):
             masks = torch.cat(pieces or [named["mask"]], 1)
             masks = (masks != 0).float()
             masks = masks[:, actions.mask_entries].amin(-1) if actions.is_joint else masks
-        memory = Memory(named["state"]) if policy.lstm else None
-        outputs, _ = policy.from_inputs(torch.cat(flat, 1).unflatten(1, codec.shape), masks, memory)
-        return (_decode(actions, outputs), *([memory.state] if memory else []))
+        inputs = torch.cat(flat, 1).unflatten(1, codec.shape)
+        heads, state = policy.from_inputs(inputs, masks, named.get("state"), want=ACTION)
+        return (_decode(actions, heads["action"]), *([] if state is None else [state]))
 
 
 def export_policy(policy: Policy, file: Path) -> None:

@@ -5,13 +5,12 @@ from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from actors.envs.source import EnvSource
-from actors.envs.vec_env import Indices, make_arena
+from actors.envs.vec_env import make_vec_env
 from actors.evaluation.atari_scores import human_normalized
-from actors.networks.recurrent import Memory
+from actors.policies.agents import PolicyAgent
 from actors.policies.base import Policy
 from actors.process import compute_threads
 from actors.rollouts.episodes import play
@@ -43,32 +42,13 @@ class Evaluation:
         return "\n".join(lines + [f"Mean {key}: {mean:.3g}." for key, mean in self.info.items()])
 
 
-class _GreedyPlayer:
-    def __init__(self, policy: Policy, copies: int) -> None:
-        self.policy, self._states = policy, torch.zeros(copies, 2 * policy.spec.lstm_size)
-
-    def seat(self, copies: Indices, episodes: Indices) -> None:
-        self._states[copies] = 0
-
-    def act(self, copies: Indices, observations: NDArray) -> NDArray:
-        memory, actions = Memory(self._states[copies]), self.policy.actions
-        outputs = self.policy.action_outputs(torch.from_numpy(observations), memory).numpy()
-        self._states[copies] = memory.state
-        return actions.decode(actions.greedy(outputs))
-
-
 def confidence_interval(values: NDArray) -> tuple[float, float] | None:
     """Student's 95% interval for the mean."""
-    freedom, z = len(values) - 1, 1.959964
-    if not freedom:
+    from scipy.special import stdtrit  # Only here, since it is slow to load.
+
+    if len(values) < 2:
         return None
-    # The quantile's Cornish-Fisher series, which is good to 1% from three degrees of freedom on.
-    terms = [z, (z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96]
-    terms.append((3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384)
-    series = sum(term / freedom**power for power, term in enumerate(terms))
-    radius = (
-        {1: 12.706, 2: 4.303}.get(freedom, series) * values.std(ddof=1) / math.sqrt(len(values))
-    )
+    radius = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / math.sqrt(len(values))
     return float(values.mean() - radius), float(values.mean() + radius)
 
 
@@ -77,14 +57,18 @@ def episode_seeds(seed: int, episodes: int) -> NDArray[np.int64]:
 
 
 def evaluate_policy(
-    policy: Policy, source: EnvSource, episodes: int, seed: int, copies: int
+    policy: Policy, source: EnvSource, episodes: int, seed: int, most_envs: int
 ) -> Evaluation:
     """Every episode that starts is played out, so short ones are not favoured."""
     seeds, keys = episode_seeds(seed, episodes), source.settings.info_keys
-    arena = make_arena(source, policy, min(episodes, copies), True, may_be_fewer=True)
-    with closing(arena), compute_threads(1), torch.inference_mode():
-        player = _GreedyPlayer(policy, arena.size)
-        played = play(arena, player, seeds, source.max_length)
+    count = min(episodes, most_envs)
+    envs = make_vec_env(
+        source, policy.codecs, count, subsets=True, exact_seeds=True, may_be_fewer=True
+    )
+    with closing(envs), compute_threads(1):
+        played = play(
+            envs, PolicyAgent(policy, envs.num_envs), seeds, source.max_length, lambda *_: 0
+        )
     mean, game = float(played.scores.mean()), source.settings.atari and source.spec.kwargs["game"]
     found = {key: [info[key] for info in played.infos if key in info] for key in keys}
     return Evaluation(

@@ -8,6 +8,7 @@ class FlatModule(nn.Module):
     """Copying its weights, clipping their gradient or stepping an optimiser is one operation."""
 
     flat: Tensor
+    torso_dtype = torch.float32  # In which its hidden layers compute
     average: Tensor | None = None  # Of recent values of `flat`, if its learner keeps one
 
     def flatten_weights(self, device: str | torch.device, channels_last: bool = True) -> None:

@@ -9,7 +9,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from actors.spaces.actions import ArrayT
 from actors.spaces.frames import with_channels_last
 from actors.spaces.observations import ImageSpan
 from actors.transfers import upload
@@ -66,7 +65,7 @@ class RunningMoments(nn.Module):
         return merged
 
 
-def _standardize(values: ArrayT, centre: ArrayT, scale: ArrayT) -> ArrayT:
+def _standardize[T: (Tensor, NDArray)](values: T, centre: T, scale: T) -> T:
     return ((values - centre) * scale).clip(-_CLIP, _CLIP)
 
 

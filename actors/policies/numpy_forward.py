@@ -10,7 +10,8 @@ from torch.nn import functional
 
 from actors.networks.custom import CustomTorso
 from actors.networks.torsos import Residual, SideBySide
-from actors.policies.base import Policy, dueling
+from actors.policies.base import ACTION, Policy
+from actors.policies.registry import HEADS
 
 Layer = Callable[[NDArray], NDArray]
 _MOST_PRODUCTS = 1 << 18  # Above this, NumPy's BLAS would start threads of its own.
@@ -45,9 +46,7 @@ def numpy_forward(policy: Policy, weights: Tensor) -> Layer:
             branches = [lift(branch) for branch in module]
             return lambda x: np.hstack([branch(x) for branch in branches])
         if isinstance(module, CustomTorso):
-            own = {name: views[weight] for name, weight in module.named_parameters()}
-            each = torch.vmap(lambda w, x: torch.func.functional_call(module, w, x[None])[0])
-            return lambda x: each(own, torch.from_numpy(x)).numpy()
+            return _with_vmap(module, views)
         if isinstance(module, nn.Conv2d):
             kernels, offsets = views[module.weight], views[module.bias]
             return lambda x: _convolve_each(module, kernels, offsets, torch.from_numpy(x)).numpy()
@@ -62,19 +61,33 @@ def numpy_forward(policy: Policy, weights: Tensor) -> Layer:
 
         return (lambda x: x + in_sequence(x)) if isinstance(module, Residual) else in_sequence
 
-    if policy.spec.head != "q" or policy.value_head is None:
-        return lift(nn.Sequential(policy.normalizer, *policy.torso, policy.action_head))
-    torso = lift(nn.Sequential(policy.normalizer, *policy.torso))
-    values, advantages = lift(policy.value_head), lift(policy.action_head)
-    return lambda x: dueling(values(features := torso(x)), advantages(features))
+    if type(policy) not in HEADS.values():  # A subclass's own code must not be passed over.
+        return _with_vmap(_ActionOutputs(policy), views)
+    torso, head = lift(nn.Sequential(policy.normalizer, *policy.torso)), policy.numpy_action(lift)
+    return lambda x: head(torso(x))
 
 
 def small_forward(policy: Policy, rows: int) -> Layer | None:
     """For a network and batch so small that torch's cost per call would be most of the time."""
-    sizes = [weight.numel() for weight in policy.parameters()]
-    is_small = rows * max(sizes) <= _MOST_PRODUCTS and policy.spec.network == "mlp"
-    is_served = is_small and not policy.lstm and policy.torso_dtype == torch.float32
+    is_small = rows * max(weight.numel() for weight in policy.parameters()) <= _MOST_PRODUCTS
+    is_plain = policy.spec.network == "mlp" and policy.torso_dtype == torch.float32
+    is_served = is_small and is_plain and not policy.lstm and type(policy) in HEADS.values()
     return numpy_forward(policy, policy.flat[None]) if is_served else None
+
+
+class _ActionOutputs(nn.Module):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.policy.from_inputs(inputs, None, want=ACTION)[0]["action"]
+
+
+def _with_vmap(module: nn.Module, views: dict[object, Tensor]) -> Layer:
+    weights = {name: views[weight] for name, weight in module.named_parameters()}
+    each = torch.vmap(lambda w, x: torch.func.functional_call(module, w, x[None])[0])
+    return lambda x: each(weights, torch.from_numpy(x)).numpy()
 
 
 def _convolve_each(layer: nn.Conv2d, kernels: Tensor, biases: Tensor, images: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from actors.envs.vec_env import Indices
+from actors.agent import Ids
 from actors.networks.normalization import Moments
 from actors.policies.base import Policy
 from actors.policies.numpy_forward import numpy_forward
@@ -38,49 +38,49 @@ def normalize_virtually(policy: Policy, reference: NDArray) -> None:
 
     layers = [m for m in policy.torso.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
     hooks = [layer.register_forward_hook(fold) for layer in layers if layer.bias is not None]
-    policy.action_outputs(torch.tensor(reference))
+    policy(torch.tensor(reference))
     for hook in hooks:
         hook.remove()
 
 
-class Population:
+class PopulationAgent:
     """Plays each episode with the weights that `write_weights(episode, out)` gives it."""
 
     def __init__(
-        self, policy: Policy, seats: Tensor, write_weights: Callable[[int, NDArray], None]
+        self, policy: Policy, scratch: Tensor, write_weights: Callable[[int, NDArray], None]
     ) -> None:
-        """`seats` [env copies, len(policy.flat)] is scratch space."""
+        """`scratch` [envs, len(policy.flat)] is scratch space."""
         self.moments: Moments | None = None  # Of a sample of the observations
         self.policy, self._write_weights = policy, write_weights
-        self._seats, self._steps = seats, 0
-        self._use(seats, np.arange(len(seats)))
+        self._scratch, self._steps = scratch, 0
+        self._use(scratch, np.arange(len(scratch)))
 
-    def seat(self, copies: Indices, episodes: Indices) -> None:
-        if len(self._copies) < len(self._seats) and not np.isin(copies, self._copies).all():
+    def begin(self, ids: Ids, episodes: Ids) -> None:
+        if len(self._ids) < len(self._scratch) and not np.isin(ids, self._ids).all():
             # A new wave begins, after the rows of the last one have moved up.
-            self._use(self._seats, np.arange(len(self._seats)))
+            self._use(self._scratch, np.arange(len(self._scratch)))
         rows = self._weights.numpy()
-        for row, episode in zip(self._copies.searchsorted(copies), episodes.tolist(), strict=True):
+        for row, episode in zip(self._ids.searchsorted(ids), episodes.tolist(), strict=True):
             self._write_weights(episode, rows[row])
 
-    def act(self, copies: Indices, observations: NDArray) -> NDArray:
+    def act(self, ids: Ids, observations: NDArray) -> tuple[NDArray, dict]:
         observations, masks = self.policy.observations.split_arrays(observations)
         self._observe(observations)
         # Idle rows are computed along with the rest until there are enough to repay moving up.
-        if len(copies) <= 0.75 * len(self._copies):
-            kept = self._weights[torch.from_numpy(self._copies.searchsorted(copies))]
-            self._use(self._weights[: len(copies)].copy_(kept), copies)
-        if len(copies) == len(self._copies):
+        if len(ids) <= 0.75 * len(self._ids):
+            kept = self._weights[torch.from_numpy(self._ids.searchsorted(ids))]
+            self._use(self._weights[: len(ids)].copy_(kept), ids)
+        if len(ids) == len(self._ids):
             outputs = self._network(observations)
         else:
-            rows = self._copies.searchsorted(copies)
-            padded = np.zeros((len(self._copies), *observations.shape[1:]), observations.dtype)
+            rows = self._ids.searchsorted(ids)
+            padded = np.zeros((len(self._ids), *observations.shape[1:]), observations.dtype)
             padded[rows] = observations
             outputs = self._network(padded)[rows]
-        return self.policy.actions.decode(self.policy.actions.greedy(masked(outputs, masks)))
+        return self.policy.actions.greedy(masked(outputs, masks)), {}
 
-    def _use(self, weights: Tensor, copies: Indices) -> None:
-        self._weights, self._copies = weights, copies
+    def _use(self, weights: Tensor, ids: Ids) -> None:
+        self._weights, self._ids = weights, ids
         self._network = numpy_forward(self.policy, weights)
 
     def _observe(self, observations: NDArray) -> None:

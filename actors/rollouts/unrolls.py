@@ -1,23 +1,18 @@
-"""Stepping many env copies with one policy, for a fixed number of steps at a time."""
+"""Rollouts of a fixed length, in which episodes begin and end wherever they fall."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from actors.env_batches import make_batch
+from actors.agent import Agent, Arrays
 from actors.envs.conforming import require_finite
-from actors.envs.source import EnvSource
+from actors.envs.vec_env import VecEnv
 from actors.networks.normalization import Moments
-from actors.policies.base import Arrays, Policy
-from actors.seeds import env_seeds
 from actors.timing import actor_watch
-
-_IMAGE_ROWS_PER_SAMPLE = 8
 
 
 class Episode(NamedTuple):
@@ -28,21 +23,22 @@ class Episode(NamedTuple):
 
 @dataclass
 class Unroll:
-    """T steps of B copies, time-major.
+    """T steps of B envs, time-major.
 
     The row of observations after an ending holds the episode's final one. The step taken from
     it only resets the env, and is not `valid`. A lost life is `terminated` with no such step.
     """
 
     observations: NDArray  # [T + 1, B, ...]
-    actions: NDArray  # [T, B, ...], as the policy chose them
+    first: NDArray[np.bool_]  # [T + 1, B]: whether an observation starts an episode
+    actions: NDArray  # [T, B, ...], as the agent chose them
     rewards: NDArray[np.float32]  # [T, B], clipped if the env's settings say so
     terminated: NDArray[np.bool_]  # [T, B]
     truncated: NDArray[np.bool_]  # [T, B]
-    valid: NDArray[np.bool_]  # [T, B]
+    valid: NDArray[np.bool_]  # [T, B]: whether a step counts in the loss
+    extras: dict[str, Any]  # [T, B, ...], from the agent
     episodes: list[Episode]  # Whole games that ended here, with their raw scores
-    episode_envs: list[int]  # The copy that played each
-    memory: Tensor | None  # The LSTM's state before the first step
+    episode_envs: list[int]  # The env that played each
 
     def steps(self) -> Arrays:
         """The arrays with one entry per step."""
@@ -51,91 +47,72 @@ class Unroll:
 
 
 class Unroller:
-    def __init__(
-        self,
-        source: EnvSource,
-        policy: Policy,
-        *,
-        copies: int,
-        threads: int,
-        rng: np.random.Generator,
-        on_step: Callable[[], None],
-    ) -> None:
-        self._policy, self._on_step, self._copies = policy, on_step, copies
-        self._clip_rewards = source.settings.clip_rewards
-        self.memory = policy.fresh_memory(copies)
-        self._playing = np.ones(copies, bool)
-        self._scores = np.zeros(copies)
-        self._lengths = np.zeros(copies, np.int64)
-        self._discounted = np.zeros(copies)
-        self._env = make_batch(source, policy, env_seeds(rng, copies), threads, on_step)
+    def __init__(self, envs: VecEnv, seeds: NDArray, on_step: Callable[[], None]) -> None:
+        """It closes the envs if they fail to start."""
+        self.envs, self._on_step, count = envs, on_step, envs.num_envs
+        self._ids, self._floats = np.arange(count), envs.codecs.observations.floats
+        self._playing, self._first = np.ones((2, count), bool)
+        self._scores, self._discounted = np.zeros((2, count))
+        self._lengths = np.zeros(count, np.int64)
         try:
-            self._observations = self._env.first()
-            floats = policy.observations.floats(self._observations)
-            require_finite(floats, "observation", self._lengths)
+            self._observations = envs.reset(seeds)
+            require_finite(self._floats(self._observations), "observation", self._lengths)
         except BaseException:
-            self.close()
+            envs.close()
             raise
-        atari = source.settings.atari
-        self._lives = self._env.lives() if atari and atari.life_loss else None
+        atari = envs.source.settings.atari
+        self._lives = envs.lives() if atari and atari.life_loss else None
+        # The envs whose next step is an episode's first, and those whose next only resets them
+        self._beginning: NDArray | None = self._ids
+        self._ended: NDArray | None = None
 
-    def unroll(self, length: int, choose: Callable[[NDArray], NDArray]) -> Unroll:
-        """Play on from where the last unroll stopped.
-
-        `choose` maps observations to actions, and runs the policy with `self.memory`.
-        """
-        policy, copies = self._policy, self._copies
+    def unroll(self, agent: Agent, length: int) -> Unroll:
+        """Play on from where the last unroll stopped."""
+        envs, count = self.envs, len(self._ids)
         observations = np.empty((length + 1, *self._observations.shape), self._observations.dtype)
-        rewards = np.empty((length, copies), np.float32)
-        terminated, truncated, valid = np.empty((3, length, copies), bool)
-        actions: list[NDArray] = []
-        episodes: list[Episode] = []
-        players: list[int] = []
-        observations[0], memory, first_state = self._observations, self.memory, None
-        if memory:
-            memory.state = first_state = memory.state.detach()
+        rewards = np.empty((length, count), np.float32)
+        terminated, truncated, valid = np.empty((3, length, count), bool)
+        chosen, episodes, players = [], list[Episode](), list[int]()
+        observations[0] = self._observations
         actor_watch.lap("learning")
         for t in range(length):
-            actions.append(choose(observations[t]))
+            if self._beginning is not None:
+                agent.begin(self._beginning, self._beginning)
+            chosen.append(agent.act(self._ids, observations[t]))
             actor_watch.lap("inference")
-            step = self._env.step(policy.actions.decode(actions[t]))
+            step = envs.step(chosen[t][0])
             actor_watch.lap("env")
             observations[t + 1], reward, terminated[t], truncated[t] = step
-            valid[t] = self._playing
-            if memory:
-                memory.state = memory.state * torch.from_numpy(self._playing)[:, None]
+            valid[t], self._beginning = self._playing, self._ended
             rewards[t] = reward = np.where(self._playing, reward, 0.0)
             self._scores += reward
             self._lengths += self._playing
             require_finite(rewards[t], "reward", self._lengths)
-            if not np.isfinite(floats := policy.observations.floats(observations[t + 1])).all():
+            if not np.isfinite(floats := self._floats(observations[t + 1])).all():
                 # Nothing is learned from a terminal observation, so that one may be anything.
                 floats[terminated[t]] = 0.0
                 require_finite(floats, "observation", self._lengths)
-            ended = terminated[t] | truncated[t]
-            self._playing = ~ended
-            if ended.any():
-                (over,) = ended.nonzero()
-                infos = map(self._env.final_info, over.tolist())
+            self._playing = ~(ended := terminated[t] | truncated[t])
+            self._ended = over = ended.nonzero()[0] if ended.any() else None
+            if over is not None:
                 scores, lengths = self._scores[over].tolist(), self._lengths[over].tolist()
-                episodes += map(Episode, scores, lengths, infos, strict=False)
+                episodes += map(
+                    Episode, scores, lengths, map(envs.final_info, over.tolist()), strict=True
+                )
                 players += over.tolist()
-                self._scores[ended] = self._lengths[ended] = 0
+                self._scores[over] = self._lengths[over] = 0
             if self._lives is not None:
-                before, self._lives = self._lives, self._env.lives()
+                before, self._lives = self._lives, envs.lives()
                 terminated[t] |= (self._lives < before) & valid[t]
             self._on_step()
-        self._observations = observations[-1]
-        if self._clip_rewards:
+        first = np.concatenate([self._first[None], ~valid])
+        self._observations, self._first = observations[-1], first[-1]
+        if envs.source.settings.clip_rewards:
             rewards.clip(-1.0, 1.0, out=rewards)
+        actions, recorded = zip(*chosen, strict=True)
+        extras = {name: _stack([each[name] for each in recorded]) for name in recorded[0]}
         steps = np.array(actions), rewards, terminated, truncated, valid
-        return Unroll(observations, *steps, episodes, players, first_state)
-
-    def observation_moments(self, unroll: Unroll) -> Moments:
-        seen = unroll.observations[1:]
-        if self._policy.observations.images:
-            seen = seen[(len(seen) - 1) % _IMAGE_ROWS_PER_SAMPLE :: _IMAGE_ROWS_PER_SAMPLE]
-        return self._policy.measure(seen.reshape(-1, *seen.shape[2:]))
+        return Unroll(observations, first, *steps, extras, episodes, players)
 
     def return_moments(self, unroll: Unroll, gamma: float) -> Moments:
         """The moments of each episode's discounted sum so far. Call it once on every unroll."""
@@ -146,5 +123,6 @@ class Unroller:
             self._discounted = sums[t] * keep[t]
         return Moments.of(sums.ravel())
 
-    def close(self) -> None:
-        self._env.close()
+
+def _stack(rows: list[Any]) -> Any:
+    return torch.stack(rows) if isinstance(rows[0], torch.Tensor) else np.array(rows)

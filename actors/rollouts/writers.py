@@ -1,40 +1,83 @@
 """Between unrolls and the n-step transitions that a replay holds.
 
-Each env copy is a stream of rows. A row has one step and the frame that it led to; a row that is
+Each env is a stream of rows. A row has one step and the frame that it led to; a row that is
 not `valid` has the first frame of an episode. A transition is a window on that stream: K rows whose
 frames are its observation, then its n steps.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from actors.policies.base import Arrays
+from actors.agent import Arrays
+from actors.policies.base import Policy
 from actors.rollouts.unrolls import Unroll
 
+# So that a transition whose error was once zero is looked at again.
+LEAST_PRIORITY = 1e-4
 
-class Streams:
-    """Turns unrolls into rows, led by the earlier rows that their windows reach back to."""
 
-    def __init__(self, frame_stack: int, n_step: int) -> None:
-        self.window, self._frame_stack = frame_stack + n_step, frame_stack
+class Items(NamedTuple):
+    """The arguments of the replay client's `add_windows`."""
+
+    rows: Arrays  # [B, R, ...]
+    window: int
+    priorities: NDArray | None  # [B, R - window + 1]
+    keep: NDArray[np.bool_]  # The same
+
+
+class ReplayWriter(Protocol):
+    def items(self, unroll: Unroll) -> Items | None:
+        """What to insert, now that this unroll has been played. Every unroll comes, in order."""
+
+
+class NStepWriter:
+    """With the Q values "action" and "value" among the extras, priorities are n-step errors."""
+
+    def __init__(self, policy: Policy, n_step: int, gamma: float) -> None:
+        self._frame_stack, self._unit = policy.spec.frame_stack, policy.reward_scale.unit
+        self._window, self._gamma = self._frame_stack + n_step, gamma
         self._earlier: Arrays = {}
 
-    def extend(self, unroll: Unroll, **recorded: NDArray) -> Arrays:
-        """Arrays [B, window - 1 + T, ...]. What is `recorded` is [T, B], like the steps."""
+    def items(self, unroll: Unroll) -> Items:
+        extras, depth, recorded, priorities = unroll.extras, self._frame_stack, {}, None
+        if "value" in extras:
+            taken = np.take_along_axis(extras["action"], unroll.actions[..., None], 2)[..., 0]
+            recorded = {"taken": taken, "values": extras["value"][1:]}
+        rows = self._extend(unroll, recorded)
+        keep = rows["valid"][:, depth:][:, : len(unroll.valid)]
+        if recorded:
+            priorities = self._errors(rows).reshape(keep.shape) + LEAST_PRIORITY
+        stored = {name: array for name, array in rows.items() if name not in recorded}
+        return Items(stored, self._window, priorities, keep)
+
+    def _errors(self, rows: Arrays) -> NDArray:
+        windows = {
+            name: sliding_window_view(array, self._window, axis=1).reshape(-1, self._window)
+            for name, array in rows.items()
+            if name not in ("frames", "actions")
+        }
+        returns, discounts, steps = n_step(windows, self._frame_stack, self._gamma)
+        future = windows["values"][np.arange(len(steps)), self._frame_stack - 1 + steps]
+        targets = returns / float(self._unit) + discounts * future
+        return np.abs(targets - windows["taken"][:, self._frame_stack])
+
+    def _extend(self, unroll: Unroll, recorded: Arrays) -> Arrays:
+        """Rows [B, window - 1 + T, ...], led by the earlier ones that their windows reach."""
         frames = unroll.observations[:, :, -(unroll.observations.shape[2] // self._frame_stack) :]
         new = unroll.steps() | recorded | {"frames": frames[1:]}
         if not self._earlier:
             for name, array in new.items():
-                shape = (array.shape[1], self.window - 1, *array.shape[2:])
+                shape = (array.shape[1], self._window - 1, *array.shape[2:])
                 self._earlier[name] = np.zeros(shape, array.dtype)
             self._earlier["frames"][:, -1] = frames[0]
         rows = {
             name: np.concatenate([self._earlier[name], array.swapaxes(0, 1)], axis=1)
             for name, array in new.items()
         }
-        self._earlier = {name: array[:, 1 - self.window :] for name, array in rows.items()}
+        self._earlier = {name: array[:, 1 - self._window :] for name, array in rows.items()}
         return rows
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,10 +15,9 @@ from actors.spaces.descriptions import Description
 MAX_JOINT_ACTIONS = 1 << 16
 # Finite, so that a probability of zero times its logarithm is still zero.
 FORBIDDEN = -1e30
-ArrayT = TypeVar("ArrayT", Tensor, NDArray)
 
 
-def masked[ArrayT: (Tensor, NDArray)](outputs: ArrayT, masks: ArrayT | None) -> ArrayT:
+def masked[T: (Tensor, NDArray)](outputs: T, masks: T | None) -> T:
     """Logits or Q values, with `FORBIDDEN` wherever the float `masks` are 0."""
     return outputs if masks is None else outputs + (1 - masks) * FORBIDDEN
 
@@ -63,7 +62,7 @@ class ActionCodec:
         self.radius = (high - low) / 2
         self.centre = np.clip((high + low) / 2, self.low, self.high)
 
-    def by_axis(self, outputs: ArrayT) -> ArrayT:
+    def by_axis[T: (Tensor, NDArray)](self, outputs: T) -> T:
         """Grouped outputs [..., size] as [..., axes, choices]. Others stay as they are."""
         if not self.is_grouped:
             return outputs

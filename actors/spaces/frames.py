@@ -12,9 +12,9 @@ def unstack(observations: NDArray) -> NDArray:
     return np.concatenate([observations[0, :, :-1].swapaxes(0, 1), observations[:, :, -1]])
 
 
-def restack(frames: Tensor, valid: Tensor) -> Tensor:
-    """Undo `unstack`, with channels last in memory. `valid` [T, B] is false where an env reset."""
-    rows = len(valid) + 1
+def restack(frames: Tensor, first: Tensor) -> Tensor:
+    """Undo `unstack`, with channels last in memory. `first` [T + 1, B] marks new games."""
+    rows = len(first)
     depth = len(frames) - rows + 1
     if depth == 4 and frames.is_cpu:
         stacks = _interleave_four(frames.numpy())
@@ -22,7 +22,7 @@ def restack(frames: Tensor, valid: Tensor) -> Tensor:
         stacks = torch.stack([frames[k : k + rows] for k in range(depth)], dim=-1)
     stacks = stacks.movedim(-1, 2)
     # ALE pads the first stacks of a game with zeros, where an earlier game's frames would be.
-    games = functional.pad(~valid, (0, 0, depth, 0)).cumsum(0).unfold(0, depth, 1)
+    games = functional.pad(first, (0, 0, depth - 1, 0)).cumsum(0).unfold(0, depth, 1)
     is_padding = games != games[..., -1:]
     if not frames.is_cpu:  # Finding the few would make the host wait.
         return stacks.masked_fill_(is_padding[..., None, None], 0)

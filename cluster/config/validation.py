@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 
 from actors.errors import InputError
 from actors.settings import Settings
+from cluster.config.other_libraries import HINTS
 from cluster.config.schema import Experiment
 from cluster.credentials import expanded
 from learner.algorithms import ALGORITHMS, find_algorithm
@@ -96,11 +97,17 @@ def _explain_unknown(key: str, algorithm: str | None) -> str:
     }
     if algorithm:
         keys_of[algorithm] = set(setting_keys(find_algorithm(algorithm).settings, "algorithm."))
+    known = sorted({*setting_keys(Experiment, ""), *keys_of.get(algorithm or "", ())})
+    section, _, leaf = key.rpartition(".")
+    hints = [
+        h for h in HINTS if leaf in h.theirs.split() and h.ours in ("", *known) and h.ours != key
+    ]
+    if hints := [hint for hint in hints if hint.ours] or hints:
+        advice = (f"Use {hint.ours}. " * bool(hint.ours) + hint.note for hint in hints)
+        return f"is another library's name. {' Or: '.join(map(str.strip, advice))}"
     owners = [name for name, keys in keys_of.items() if key in keys]
     if owners:
         return f"would be ignored by {algorithm}; it belongs to {', '.join(owners)}. Remove it."
-    known = sorted({*setting_keys(Experiment, ""), *keys_of.get(algorithm or "", ())})
-    section, _, leaf = key.rpartition(".")
     siblings = {k.rpartition(".")[2]: k for k in known if k.rpartition(".")[0] == section}
     leaves = {k.rpartition(".")[2]: k for k in known} | siblings
     for choices, cutoff in ((leaves, 1.0), (siblings, 0.6), (leaves, 0.75)):

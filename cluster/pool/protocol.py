@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
+from actors.agent import Arrays
 from actors.errors import InputError
-from actors.policies.base import Arrays
 from actors.seeds import seed_globals, stream
 from actors.timing import Stopwatch, actor_watch
 from learner.protocol import Actor, ActorContext, Order, Packet, Params, Setup

@@ -18,10 +18,10 @@ import ray
 from ray import cloudpickle
 
 from actors import plugins
+from actors.agent import Arrays
 from actors.envs.probe import EnvFacts, probe_env
 from actors.envs.source import find_env
 from actors.errors import InputError
-from actors.policies.base import Arrays
 from actors.process import compute_threads
 from actors.settings import EnvSettings
 from actors.timing import actor_watch

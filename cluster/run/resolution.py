@@ -9,6 +9,7 @@ from actors.envs.lookup import Factory
 from actors.errors import InputError, RunError
 from actors.networks.torsos import NETWORKS, min_side
 from actors.policies.base import Policy, PolicySpec
+from actors.policies.registry import make_policy
 from actors.process import require_memory, torch_threads
 from actors.settings import EnvSettings, NetworkSettings
 from actors.spaces.descriptions import Description
@@ -82,7 +83,7 @@ def resolve(
     )
     # Threads that torch started now would never take over the flushing of denormals.
     with torch_threads(1):
-        policy = Policy(spec)  # Refuses what the network cannot serve.
+        policy = make_policy(spec)  # Refuses what the network cannot serve.
         plan = algorithm.plan(spec)
     heavy = has_images or max(spec.hidden, default=0) >= 256
     actors, learner = share_cores(given, plan, device, heavy)

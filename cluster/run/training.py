@@ -64,7 +64,7 @@ def run_training(
         resumed.run if resumed else {},
     )
     run: State = {
-        "id": before.get("id") or uuid.uuid4().hex,
+        "id": before["id"] if resumed else uuid.uuid4().hex,
         "config": resolved.config | {"out": str(folder.path)},
         "machine_keys": resolved.machine_keys,
         "resumes": before.get("resumes", -1) + 1,
@@ -174,7 +174,7 @@ def run_training(
 
 def _task(config: Tree) -> Tree:
     """The settings on which the meaning of a score depends."""
-    env = {"wrappers": [], "frame_stack": 1, "action_mask": False} | config["env"]
+    env = config["env"]
     keys = "id", "kwargs", "wrappers", "frame_stack", "action_mask", "backend"
     atari = env["atari"] and env["atari"] | {"life_loss": False}
     limit = config["algorithm"].get("max_episode_steps")

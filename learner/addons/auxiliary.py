@@ -10,13 +10,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from actors.errors import InputError
-from actors.networks.recurrent import Memory
+from actors.networks.flat_module import FlatModule
 from actors.policies.base import Policy
 from actors.settings import Count, NonNegative, Settings
 from learner.addons.addon import Addon
-from learner.batches import Batch, forward_over, outcomes_of
+from learner.batches import Batch, forward_over, heads_over, outcomes_of
 from learner.losses import value_loss
 from learner.returns import Outcomes, lambda_advantages
+from learner.training.settings import GradientSettings
 
 GRID, HISTORY = 10, 3
 _PIXEL_GAMMA, _MOMENTS_KEPT, _MOMENTS_PER_STEP = 0.9, 256, 32
@@ -62,30 +63,33 @@ class AuxiliaryTasks(Addon):
     """The old unrolls are not saved; a resumed run soon has enough again."""
 
     def __init__(
-        self, settings: AuxiliarySettings, policy: Policy, gamma: float, rng: np.random.Generator
+        self,
+        settings: AuxiliarySettings,
+        algorithm: GradientSettings,
+        policy: Policy,
+        rng: np.random.Generator,
     ) -> None:
-        super().__init__()
-        self._settings, self._gamma, self._rng = settings, gamma, rng
-        self._held = (policy,)  # In a tuple, torch takes it for no layer.
+        self._settings, self._gamma, network = settings, algorithm.gamma, FlatModule()
         self._unrolls: deque[Batch] = deque()
         # Runs of observations, by whether a reward followed. Both kinds are drawn equally often.
         self._moments = [deque[tuple[Tensor, Tensor]](maxlen=_MOMENTS_KEPT) for _ in range(2)]
         side = GRID // 2 - 1
-        self.pixel_head = nn.Sequential(
+        network.pixel_head = self._pixel_head = nn.Sequential(
             nn.Linear(policy.width, 32 * side**2),
             nn.ReLU(),
             nn.Unflatten(1, (32, side, side)),
             nn.ConvTranspose2d(32, 1 + policy.actions.size, kernel_size=4, stride=2),
         )
         width = HISTORY * (policy.width - policy.spec.lstm_size)
-        self.reward_head = nn.Sequential(nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, 3))
-        self.finish(policy.flat.device, rng)
+        network.reward_head = self._reward_head = nn.Sequential(
+            nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, 3)
+        )
+        schedule = algorithm.model_dump(include={"lr", "lr_decay_steps", "lr_final_share"})
+        super().__init__(network, policy, rng, **schedule)
 
     def see(self, batch: Batch) -> dict[str, Any]:
-        rows, copies = batch["valid"].shape
-        self._unrolls += (
-            {k: v[:, copy].clone() for k, v in batch.items()} for copy in range(copies)
-        )
+        rows, envs = batch["valid"].shape
+        self._unrolls += ({k: v[:, env].clone() for k, v in batch.items()} for env in range(envs))
         while len(self._unrolls) > max(1, self._settings.replay_steps // rows):
             self._unrolls.popleft()
         if self._settings.reward_prediction:
@@ -93,35 +97,42 @@ class AuxiliaryTasks(Addon):
             is_whole = batch["valid"].unfold(0, HISTORY, 1).all(-1)
             for kept, is_kind in zip(self._moments, (signs == 0, signs != 0), strict=True):
                 places = (is_whole & is_kind).nonzero().tolist()
-                for i in self._rng.permutation(len(places))[:_MOMENTS_PER_STEP]:
-                    t, copy = places[i]
+                for i in self.rng.permutation(len(places))[:_MOMENTS_PER_STEP]:
+                    t, env = places[i]
                     kept.append(
-                        (batch["observations"][t : t + HISTORY, copy].clone(), signs[t, copy])
+                        (batch["observations"][t : t + HISTORY, env].clone(), signs[t, env])
                     )
         return {}
 
-    def before_step(self, lr: float) -> dict[str, Any]:
-        chosen = self._rng.integers(len(self._unrolls), size=self._settings.unrolls)
+    def before_step(self, step: int) -> Batch:
+        chosen = self.rng.integers(len(self._unrolls), size=self._settings.unrolls)
         unrolls = [self._unrolls[i] for i in chosen]
         batch = {name: torch.stack([each[name] for each in unrolls], 1) for name in unrolls[0]}
+        return {k: v for k, v in self.trainer.train(batch, step).items() if k != "grad_norm"}
+
+    def loss(self, batch: Batch) -> tuple[None, Batch]:
+        """Its backward passes reach the policy's torso as well as these heads."""
         metrics = {}
         for task in ("pixel_control", "reward_prediction", "value_replay"):
             if (weight := getattr(self._settings, task)) and (loss := getattr(self, task)(batch)):
                 (weight * loss).backward()
                 metrics[f"{task}_loss"] = loss
-        self.optimizer.step(lr)
-        return metrics
+        return None, metrics
 
     def pixel_control(self, batch: Batch) -> Tensor:
         """n-step Q-learning of how to change each cell of the image the most."""
-        (policy,) = self._held
+        policy = self.policy
 
-        def q_values(observations: Tensor, memory: Memory | None) -> tuple[Tensor, Tensor]:
-            maps = self.pixel_head(policy.features(observations, memory)).flatten(2)
+        def q_values(observations: Tensor, state: Any, first: Any) -> tuple[Batch, Any]:
+            features = policy.through(policy.torso, policy.inputs(observations))
+            features, state = (
+                policy.lstm(features, state, first) if policy.lstm else (features, state)
+            )
+            maps = self._pixel_head(features).flatten(2)
             q = maps[:, :1] + maps[:, 1:] - maps[:, 1:].mean(1, keepdim=True)
-            return q, q.amax(1)
+            return {"q": q, "value": q.amax(1)}, state
 
-        q, best = forward_over(batch, q_values)
+        q, best = heads_over(batch, q_values).values()
         taken = q.take_along_dim(batch["actions"][..., None, None], 2)[:, :, 0]
         images = policy.observations.split(batch["observations"])[0]
         changes = pixel_changes(images, policy.spec.frame_stack)
@@ -138,19 +149,19 @@ class AuxiliaryTasks(Addon):
         moments = [
             kept[i]
             for kept in filter(None, self._moments)
-            for i in self._rng.integers(len(kept), size=_MOMENTS_PER_STEP // 2)
+            for i in self.rng.integers(len(kept), size=_MOMENTS_PER_STEP // 2)
         ]
         if not moments:
             return None
-        (policy,), (runs, signs) = self._held, map(torch.stack, zip(*moments, strict=True))
+        policy, (runs, signs) = self.policy, map(torch.stack, zip(*moments, strict=True))
         features = policy.torso(policy.inputs(runs.flatten(0, 1)))
         return functional.cross_entropy(
-            self.reward_head(features.reshape(len(runs), -1)), signs + 1
+            self._reward_head(features.reshape(len(runs), -1)), signs + 1
         )
 
     def value_replay(self, batch: Batch) -> Tensor:
         """The values again, towards n-step returns."""
-        (policy,) = self._held
+        policy = self.policy
         outputs, values = forward_over(batch, policy)
         advantages = lambda_advantages(outcomes_of(batch, policy), values, self._gamma, 1.0)
         predicted = values[:-1]

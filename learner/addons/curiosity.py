@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from actors.networks.flat_module import FlatModule
 from actors.networks.torsos import NETWORKS, make_torso
 from actors.policies.base import Policy
 from actors.settings import Positive, Settings
@@ -32,27 +33,27 @@ def _perceptron(inputs: int, outputs: int) -> nn.Module:
 
 
 class Curiosity(Addon):
-    mean_error: Tensor
-
     def __init__(
         self, settings: CuriositySettings, policy: Policy, rng: np.random.Generator
     ) -> None:
-        super().__init__()
-        self._settings, self._rng = settings, rng
-        self._held = (policy,)  # In a tuple, torch takes it for no layer.
+        self._weight, network = settings.weight, FlatModule()
         spec, size, actions = policy.spec, _FEATURES, policy.actions.size
         name = spec.network if spec.network in NETWORKS else "mlp"
         layers, width = make_torso(name, policy.observations, [_WIDTH], False, spec.max_pixels)
         # Else features grow where the agent is most often, and the errors with them.
         norm = nn.LayerNorm(size, elementwise_affine=False)
-        self.encoder = nn.Sequential(layers, nn.Linear(width, size), norm)
-        self.inverse_model = _perceptron(2 * size, actions)
-        self.forward_model = _perceptron(size + actions, size)
-        self.register_buffer("mean_error", torch.tensor(0.0))
-        self.finish(policy.flat.device, rng)
+        network.encoder = self._encoder = nn.Sequential(layers, nn.Linear(width, size), norm)
+        network.inverse_model = self._inverse_model = _perceptron(2 * size, actions)
+        network.forward_model = self._forward_model = _perceptron(size + actions, size)
+        network.register_buffer("mean_error", torch.tensor(0.0))
+        super().__init__(network, policy, rng, lr=settings.lr)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
+        before, after = self._encode(batch["before"]), self._encode(batch["after"])
+        return torch.lerp(*self._errors(before, after, batch["actions"]), _FORWARD_SHARE).mean(), {}
 
     def see(self, batch: Batch) -> dict[str, Any]:
-        (policy,), observations = self._held, batch["observations"]
+        observations, mean_error = batch["observations"], self.network.get_buffer("mean_error")
         # The observation after a termination may be anything.
         usable = batch["valid"] & ~batch["terminated"]
         steps = {"before": observations[:-1], "after": observations[1:], "valid": usable}
@@ -61,18 +62,14 @@ class Curiosity(Addon):
             features = self._encode(observations.flatten(0, 1)).unflatten(0, observations.shape[:2])
             inverse, forward = self._errors(features[:-1], features[1:], batch["actions"])
         # In several steps, or the policy would settle on a surprise before it wears off.
-        for part in minibatches(steps, _MINIBATCH, 1, self._rng):
-            before, after = self._encode(part["before"]), self._encode(part["after"])
-            torch.lerp(
-                *self._errors(before, after, part["actions"]), _FORWARD_SHARE
-            ).mean().backward()
-            self.optimizer.step(self._settings.lr)
+        for part in minibatches(steps, _MINIBATCH, 1, self.rng):
+            self.trainer.train(part, 0)
 
         # Relative to the recent mean, so that one weight suits every env.
         forward_loss = masked_mean(forward, usable)
-        self.mean_error.lerp_(forward_loss, _SCALE_RATE if self.mean_error else 1.0)
-        surprise = (forward / (self.mean_error + 1e-12)).where(usable, 0.0)
-        bonus = self._settings.weight * policy.reward_scale.unit * surprise
+        mean_error.lerp_(forward_loss, _SCALE_RATE if mean_error else 1.0)
+        surprise = (forward / (mean_error + 1e-12)).where(usable, 0.0)
+        bonus = self._weight * self.policy.reward_scale.unit * surprise
         batch["env_rewards"], batch["rewards"] = batch["rewards"], batch["rewards"] + bonus
         return {
             "curiosity_reward": masked_mean(bonus, usable),
@@ -81,11 +78,11 @@ class Curiosity(Addon):
         }
 
     def _encode(self, observations: Tensor) -> Tensor:
-        return self.encoder(self._held[0].inputs(observations))
+        return self._encoder(self.policy.inputs(observations))
 
     def _errors(self, before: Tensor, after: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """Of the inverse model's guess at each action, and the forward model's at its outcome."""
-        (policy,), guesses = self._held, self.inverse_model(torch.cat([before, after], -1))
+        policy, guesses = self.policy, self._inverse_model(torch.cat([before, after], -1))
         if (codec := policy.actions).is_discrete:
             inverse = -policy.log_probs_and_entropy(guesses, actions)[0]
             firsts = torch.as_tensor(codec.groups[:, 0], device=actions.device)
@@ -94,5 +91,5 @@ class Curiosity(Addon):
         else:
             vectors = actions.clamp(-1, 1)
             inverse = (guesses - vectors).square().mean(-1)
-        foreseen = self.forward_model(torch.cat([before.detach(), vectors], -1))
+        foreseen = self._forward_model(torch.cat([before.detach(), vectors], -1))
         return inverse, (foreseen - after.detach()).square().mean(-1)

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from actors.errors import InputError
-from actors.policies.base import Policy, PolicySpec
+from actors.policies.base import PolicySpec
+from actors.policies.registry import make_policy
 from actors.settings import Name, Settings
 from learner import checkpoints
 from learner.checkpoints import State
@@ -23,7 +24,7 @@ class TransferSettings(Settings):
         if not folder.is_dir():
             raise InputError(f"algorithm.transfer.run: {self.run} holds no run. Give a run folder.")
         source = checkpoints.load_newest(folder)
-        theirs, own = source.weights, Policy(spec).state_dict()
+        theirs, own = source.weights, make_policy(spec).state_dict()
 
         def shapes(weights: State) -> dict[str, object]:
             return {

@@ -1,19 +1,19 @@
-"""Ape-X (Horgan et al. 2018): many actors, each exploring differently, fill a prioritised replay.
+"""Ape-X (Horgan et al. 2018): DQN with many epsilons at once, and prioritised replay."""
 
-Both halves are in `learner/replay_learning.py`.
-"""
-
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 from numpy.typing import NDArray
-from pydantic import Field
 
-from actors.settings import Count, NonNegative, Share
-from learner.replay_settings import QReplaySettings
+from actors.settings import NonNegative, Share
+from learner.algorithms.dqn import DQNActor, DQNLearner, QLearningSettings
+from learner.base.settings import (
+    NStep,
+)
+from learner.protocol import Algorithm
 
 
-class ApexSettings(QReplaySettings):
-    copies: ClassVar = 32
+class ApexSettings(QLearningSettings):
+    total_envs: ClassVar = 32
     atari_min_size: ClassVar = 10_000
     image_defaults: ClassVar = {
         "samples_per_insert": 2.0,
@@ -22,13 +22,16 @@ class ApexSettings(QReplaySettings):
         "muon_decay_steps": 1_000_000,
     }
 
-    n_step: Annotated[Count, Field(le=100)] = 3
+    n_step: NStep = 3
     double_q: bool = True
     dueling: bool = True
     prioritized: bool = True
     epsilon_base: Share = 0.4
     epsilon_exponent: NonNegative = 7.0
 
-    def exploration(self, copies: NDArray, total: int, step: int) -> NDArray:
-        heights = copies / (total - 1) if total > 1 else copies + 0.5
+    def exploration(self, envs: NDArray, total: int, step: int) -> NDArray:
+        heights = envs / (total - 1) if total > 1 else envs + 0.5
         return self.epsilon_base ** (1 + self.epsilon_exponent * heights)
+
+
+ALGORITHM = Algorithm(ApexSettings, DQNActor, DQNLearner)

@@ -1,14 +1,17 @@
 """Evolution strategies (Salimans et al. 2017): a gradient estimated from the ranks of returns."""
 
+from functools import partial
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from actors.policies.base import Arrays
+from actors.agent import Arrays
 from actors.seeds import env_seeds
 from actors.settings import NonNegative, Positive, Whole
+from learner.evolution.actor import EvolutionActor
+from learner.evolution.learner import EvolutionLearner
 from learner.evolution.strategy import (
     EvolutionSettings,
     PopulationSize,
@@ -18,12 +21,14 @@ from learner.evolution.strategy import (
     Trials,
     fitness,
 )
+from learner.protocol import Algorithm
 
 _BETAS = np.array([0.9, 0.999], np.float32)
 
 
 class ESSettings(EvolutionSettings):
     exact_seeds: ClassVar = False
+    fixed_on_resume: ClassVar = ("virtual_batch",)
     image_defaults: ClassVar = {"virtual_batch": 128, "sigma": 0.02, "lr": 0.01}
 
     population: Annotated[PopulationSize, Field(ge=2)] = 128
@@ -104,3 +109,8 @@ class ESStrategy(Strategy[ESSettings]):
             ascent - settings.weight_decay * state["weights"]
         )
         return {"weights": weights, "momentum": momentum, "squares": squares, "beta_powers": powers}
+
+
+ALGORITHM = Algorithm(
+    ESSettings, partial(EvolutionActor, ESStrategy), partial(EvolutionLearner, ESStrategy)
+)

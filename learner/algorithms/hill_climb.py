@@ -1,13 +1,16 @@
 """Hill climbing: a champion moves towards the mutants that beat it at the same tasks."""
 
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from actors.policies.base import Arrays
+from actors.agent import Arrays
 from actors.seeds import env_seeds
 from actors.settings import Positive
+from learner.evolution.actor import EvolutionActor
+from learner.evolution.learner import EvolutionLearner
 from learner.evolution.strategy import (
     EvolutionSettings,
     PopulationSize,
@@ -17,6 +20,7 @@ from learner.evolution.strategy import (
     Trials,
     fitness,
 )
+from learner.protocol import Algorithm
 
 
 class HillClimbSettings(EvolutionSettings):
@@ -57,3 +61,10 @@ class HillClimbStrategy(Strategy[HillClimbSettings]):
         share = settings.alpha * settings.sigma / max(1, int(np.count_nonzero(pulls)))
         step = self.combine(results.offsets[:-tasks:tasks], share * pulls)
         return {"weights": self.state["weights"] + step}
+
+
+ALGORITHM = Algorithm(
+    HillClimbSettings,
+    partial(EvolutionActor, HillClimbStrategy),
+    partial(EvolutionLearner, HillClimbStrategy),
+)

@@ -2,16 +2,21 @@
 
 from typing import ClassVar
 
-import torch
+from torch import Tensor
 
 from actors.settings import Count, NonNegative, Share, Whole
 from learner.base.actor import UnrollActor
-from learner.base.settings import ActorCriticSettings, Momentum, UnrollLength
+from learner.base.learner import BatchLearner
+from learner.base.settings import (
+    ActorCriticSettings,
+    UnrollLength,
+    UnrollSettings,
+)
 from learner.batches import Batch, forward_over, outcomes_of
 from learner.losses import policy_gradient_loss
-from learner.protocol import Packet
+from learner.protocol import Algorithm
 from learner.returns import vtrace
-from learner.unroll_learning import UnrollLearner, UnrollSettings
+from learner.training.settings import Momentum
 
 
 class ImpalaSettings(ActorCriticSettings, UnrollSettings):
@@ -38,15 +43,8 @@ class ImpalaSettings(ActorCriticSettings, UnrollSettings):
     vtrace_lambda: Share = 1.0
 
 
-class ImpalaActor(UnrollActor[UnrollSettings]):
-    @torch.no_grad()
-    def collect(self, task: int) -> Packet:
-        unroll, outputs = self.unroll(self.sample)
-        return self.unroll_packet(unroll, log_probs=self.log_probs(outputs, unroll))
-
-
-class ImpalaLearner(UnrollLearner[ImpalaSettings]):
-    def backward(self, batch: Batch) -> Batch:
+class ImpalaLearner(BatchLearner[ImpalaSettings]):
+    def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
         policy, settings, valid = self.policy, self.settings, batch["valid"]
         outputs, values = forward_over(batch, policy)
         log_probs, entropy = policy.log_probs_and_entropy(outputs, batch["actions"])
@@ -55,6 +53,7 @@ class ImpalaLearner(UnrollLearner[ImpalaSettings]):
             outcomes_of(batch, policy), values, ratios, settings.gamma, settings.vtrace_lambda
         )
         policy_loss = policy_gradient_loss(log_probs, settings.weigh(advantages, valid), valid)
-        loss, terms = settings.loss(policy_loss, values[:-1], targets, entropy, valid)
-        loss.backward()
-        return terms
+        return settings.loss(policy_loss, values[:-1], targets, entropy, valid)
+
+
+ALGORITHM = Algorithm(ImpalaSettings, UnrollActor, ImpalaLearner)

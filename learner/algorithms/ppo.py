@@ -2,16 +2,19 @@
 
 from typing import Any, ClassVar
 
-import torch
+from torch import Tensor
 
 from actors.settings import Count, Positive, Share
 from learner.base.actor import UnrollActor
-from learner.base.settings import ActorCriticSettings
-from learner.batches import Batch, memory_of, outcomes_of
+from learner.base.learner import BatchLearner
+from learner.base.settings import (
+    ActorCriticSettings,
+    UnrollSettings,
+)
+from learner.batches import Batch, outcomes_of, recurrence
 from learner.losses import clipped_surrogate_loss
-from learner.protocol import Packet
+from learner.protocol import Algorithm
 from learner.returns import lambda_advantages
-from learner.unroll_learning import UnrollLearner, UnrollSettings
 
 
 class PPOSettings(ActorCriticSettings, UnrollSettings):
@@ -30,15 +33,11 @@ class PPOSettings(ActorCriticSettings, UnrollSettings):
     minibatch_steps: Count = 256
 
 
-class PPOActor(UnrollActor[PPOSettings]):
-    @torch.no_grad()
-    def collect(self, task: int) -> Packet:
-        unroll, outputs, values = self.unroll_with_values(self.sample)
-        log_probs = self.log_probs(outputs, unroll)
-        return self.unroll_packet(unroll, log_probs=log_probs, values=values.numpy())
+class PPOActor(UnrollActor):
+    records_values = True
 
 
-class PPOLearner(UnrollLearner[PPOSettings]):
+class PPOLearner(BatchLearner[PPOSettings]):
     def learn_from(self, batch: Batch) -> dict[str, Any]:
         policy, settings = self.policy, self.settings
         advantages = lambda_advantages(
@@ -49,19 +48,21 @@ class PPOLearner(UnrollLearner[PPOSettings]):
             "advantages": settings.weigh(advantages, batch["valid"]),
             "targets": batch["values"][:-1] + advantages,
         }
-        return self.descend_in_parts(batch, steps, settings.minibatch_steps, settings.epochs)
+        return self.train_in_minibatches(batch, steps, settings.minibatch_steps, settings.epochs)
 
-    def backward(self, part: Batch) -> Batch:
-        policy, settings, valid = self.policy, self.settings, part["valid"]
-        outputs, values = policy(part["observations"], memory_of(part))
-        log_probs, entropy = policy.log_probs_and_entropy(outputs, part["actions"])
-        log_ratios = (log_probs - part["log_probs"]).where(valid, 0.0)
+    def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
+        policy, settings, valid = self.policy, self.settings, batch["valid"]
+        heads, _ = policy(batch["observations"], *recurrence(batch))
+        log_probs, entropy = policy.log_probs_and_entropy(heads["action"], batch["actions"])
+        log_ratios = (log_probs - batch["log_probs"]).where(valid, 0.0)
         ratios = log_ratios.exp()
-        policy_loss = clipped_surrogate_loss(ratios, part["advantages"], valid, settings.clip)
-        loss, terms = settings.loss(policy_loss, values, part["targets"], entropy, valid)
-        loss.backward()
+        policy_loss = clipped_surrogate_loss(ratios, batch["advantages"], valid, settings.clip)
+        loss, metrics = settings.loss(policy_loss, heads["value"], batch["targets"], entropy, valid)
         moved, count = ratios.detach() - 1, valid.sum()
-        return terms | {
+        return loss, metrics | {
             "approx_kl": (moved - log_ratios.detach()).sum() / count,
             "clip_fraction": (moved.abs() > settings.clip).sum() / count,
         }
+
+
+ALGORITHM = Algorithm(PPOSettings, PPOActor, PPOLearner)

@@ -2,22 +2,26 @@
 
 from typing import Any, ClassVar
 
-import torch
+from torch import Tensor
 
-from actors.policies.base import Head
+from actors.policies.base import ACTION
 from actors.policies.exploration import Explorer
 from actors.settings import Count, NonNegative, Positive, Share
 from learner.base.actor import UnrollActor
-from learner.base.settings import AnnealedEpsilon, linear_schedule
-from learner.batches import Batch, memory_of, outcomes_of
+from learner.base.learner import BatchLearner
+from learner.base.settings import (
+    AnnealedEpsilon,
+    UnrollSettings,
+)
+from learner.batches import Batch, outcomes_of, recurrence
 from learner.losses import value_loss
-from learner.protocol import ActorContext, Packet, Setup
+from learner.protocol import ActorContext, Algorithm, Packet, Setup
 from learner.returns import lambda_advantages
-from learner.unroll_learning import UnrollLearner, UnrollSettings
+from learner.training.settings import linear_schedule
 
 
 class PQNSettings(AnnealedEpsilon, UnrollSettings):
-    head: ClassVar[Head] = "q"
+    head: ClassVar = "q"
     image_defaults: ClassVar = {
         "batch_steps": 1024,
         "minibatch_steps": 128,
@@ -44,26 +48,27 @@ class PQNSettings(AnnealedEpsilon, UnrollSettings):
         return super().unused_keys() | ({} if self.detour_rate else detours)
 
 
-class PQNActor(UnrollActor[PQNSettings]):
+class PQNActor(UnrollActor):
+    records_values = True
+
     def __init__(self, setup: Setup[PQNSettings], context: ActorContext) -> None:
         super().__init__(setup, context)
         self._explorer = Explorer(setup.copies, context.rng)
 
-    @torch.no_grad()
     def collect(self, task: int) -> Packet:
         settings = self.settings
         epsilon = settings.epsilon(task)
-        unroll, _, values = self.unroll_with_values(
+        unroll = self.unroll(
             lambda q_values: self._explorer.choose(q_values, epsilon, settings.detour_rate)
         )
         if settings.detour_rate:
             # Detours never stop: a winning policy forgets the states that only a mistake leads to.
             low_value_share = linear_schedule(0.2, 0.04, settings.detour_decay_steps, task)
-            self._explorer.calibrate(values.numpy(), low_value_share)
-        return self.unroll_packet(unroll, values=values.numpy())
+            self._explorer.calibrate(unroll.extras["value"], low_value_share)
+        return self.packet(unroll, self.arrays_of(unroll))
 
 
-class PQNLearner(UnrollLearner[PQNSettings]):
+class PQNLearner(BatchLearner[PQNSettings]):
     def learn_from(self, batch: Batch) -> dict[str, Any]:
         policy, settings = self.policy, self.settings
         # The values that the actors recorded stand in for a target network.
@@ -71,12 +76,14 @@ class PQNLearner(UnrollLearner[PQNSettings]):
             outcomes_of(batch, policy), batch["values"], settings.gamma, settings.q_lambda
         )
         steps = {"targets": batch["values"][:-1] + advantages}
-        metrics = self.descend_in_parts(batch, steps, settings.minibatch_steps, settings.epochs)
+        metrics = self.train_in_minibatches(batch, steps, settings.minibatch_steps, settings.epochs)
         return metrics | {"epsilon": settings.epsilon(self.trained_steps)}
 
-    def backward(self, part: Batch) -> Batch:
-        q_values = self.policy.action_outputs(part["observations"], memory_of(part))
-        taken = q_values.gather(1, part["actions"][:, None])
-        loss = value_loss(taken[:, 0], part["targets"], part["valid"])
-        loss.backward()
-        return {"value_loss": loss}
+    def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
+        heads, _ = self.policy(batch["observations"], *recurrence(batch), want=ACTION)
+        taken = heads["action"].gather(1, batch["actions"][:, None])
+        loss = value_loss(taken[:, 0], batch["targets"], batch["valid"])
+        return loss, {"value_loss": loss}
+
+
+ALGORITHM = Algorithm(PQNSettings, PQNActor, PQNLearner)

@@ -2,12 +2,20 @@
 
 from typing import Any, ClassVar
 
+from torch import Tensor
+
 from actors.settings import Count, Share
-from learner.base.settings import ActorCriticSettings, Momentum
-from learner.batches import Batch, forward_over, outcomes_of
+from learner.base.actor import UnrollActor
+from learner.base.learner import BatchLearner
+from learner.base.settings import (
+    ActorCriticSettings,
+    UnrollSettings,
+)
+from learner.batches import Batch, heads_over, outcomes_of
 from learner.losses import policy_gradient_loss
+from learner.protocol import Algorithm
 from learner.returns import lambda_advantages
-from learner.unroll_learning import UnrollLearner, UnrollSettings
+from learner.training.settings import Momentum
 
 
 class QActorCriticSettings(ActorCriticSettings, UnrollSettings):
@@ -22,11 +30,11 @@ class QActorCriticSettings(ActorCriticSettings, UnrollSettings):
         return {"critic": "q"}
 
 
-class QActorCriticLearner(UnrollLearner[QActorCriticSettings]):
-    def backward(self, batch: Batch) -> Batch:
+class QActorCriticLearner(BatchLearner[QActorCriticSettings]):
+    def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
         policy, settings, valid = self.policy, self.settings, batch["valid"]
-        outputs, values = forward_over(batch, policy.with_advantages)
-        logits, advantages = outputs.unbind(-2)
+        heads = heads_over(batch, policy)
+        logits, advantages, values = heads["action"], heads["advantages"], heads["value"]
         taken = advantages.gather(-1, batch["actions"][..., None])[..., 0]  # Q(s, a) - V(s)
         # Expected Sarsa: the next state is worth the policy's mean of Q there.
         outcomes = outcomes_of(batch, policy)
@@ -36,6 +44,7 @@ class QActorCriticLearner(UnrollLearner[QActorCriticSettings]):
         # Only the critic's Q weighs the policy gradient. Taking V off it leaves the mean alone.
         log_probs, entropy = policy.log_probs_and_entropy(logits, batch["actions"])
         policy_loss = policy_gradient_loss(log_probs, settings.weigh(taken.detach(), valid), valid)
-        loss, terms = settings.loss(policy_loss, values[:-1] + taken, targets, entropy, valid)
-        loss.backward()
-        return terms
+        return settings.loss(policy_loss, values[:-1] + taken, targets, entropy, valid)
+
+
+ALGORITHM = Algorithm(QActorCriticSettings, UnrollActor, QActorCriticLearner)

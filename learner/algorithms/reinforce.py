@@ -1,42 +1,48 @@
 """REINFORCE (Williams 1992): the policy gradient from the returns of whole episodes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
-from pydantic import model_validator
-from torch import Tensor
+from numpy.typing import NDArray
 
+from actors.envs.vec_env import make_vec_env
 from actors.networks.normalization import Moments
 from actors.networks.precision import reusing_lowered_weights
-from actors.policies.base import Arrays, PolicySpec
-from actors.settings import Positive
-from actors.whole_episodes import EpisodePlayer
-from learner.algorithms.a2c import SynchronousLearner
-from learner.base.actor import Payload, PolicyActor
-from learner.base.settings import PolicyGradientSettings
+from actors.policies.agents import PolicyAgent
+from actors.policies.base import PolicySpec
+from actors.rollouts.episodes import play
+from actors.seeds import env_seeds
+from actors.settings import NonNegative, Positive
+from learner.base.learner import BatchLearner
+from learner.batches import unjoined
 from learner.checkpoints import State
-from learner.protocol import ActorContext, Packet, Plan, Setup
+from learner.losses import actor_critic_loss
+from learner.protocol import ActorContext, Algorithm, Packet, Params, Plan, Setup
+from learner.sources.packet_queue import PacketQueue
+from learner.sources.protocol import Payload
+from learner.training.settings import GradientSettings
 
 _BYTES_PER_PASS, _IMAGES_MEASURED = 8 << 20, 256
 _BASELINE_RATE = 0.3
 
 
-class ReinforceSettings(PolicyGradientSettings):
+class ReinforceSettings(GradientSettings):
+    head: ClassVar = "actor_critic"
     plays_whole_games: ClassVar = True
+    fixed_on_resume: ClassVar = ("baseline",)
     image_defaults: ClassVar = {"lr": 5e-4}
     box_defaults: ClassVar = {"entropy_weight": 0.0}
 
     lr: Positive = 3e-3
+    entropy_weight: NonNegative = 0.001
+    value_weight: NonNegative = 0.5
     baseline: Literal["none", "mean", "value"] = "value"
 
-    @model_validator(mode="after")
-    def _has_a_critic_to_weigh(self) -> Self:
-        if self.baseline != "value" and self.value_weight != 0.5:
-            raise ValueError("algorithm.value_weight would be ignored without baseline: value.")
-        return self
+    def unused_keys(self) -> dict[str, str]:
+        critic = {} if self.baseline == "value" else {"value_weight": "algorithm.baseline=value"}
+        return super().unused_keys() | critic
 
     def policy_options(self) -> dict[str, Any]:
         return {"critic": "value" if self.baseline == "value" else "none"}
@@ -45,70 +51,93 @@ class ReinforceSettings(PolicyGradientSettings):
         return Plan(16 if spec.network == "mlp" else 4, shared_out=False, learner="light")
 
 
-class ReinforceActor(PolicyActor[ReinforceSettings]):
-    """Each env copy plays one episode. The task is the running mean return."""
+class ReinforceActor:
+    """Each env plays one episode. The task is the running mean return."""
 
     def __init__(self, setup: Setup[ReinforceSettings], context: ActorContext) -> None:
-        super().__init__(setup, context)
-        self._gradient = self.policy.gradient_buffer()
-        self._player = EpisodePlayer(
-            setup.source,
-            self.policy,
-            setup.copies,
-            lambda seen: self.sample(self.action_outputs(seen)),
-            self.rng,
-            context.on_step,
+        self.settings, self.policy, self._context = setup.settings, setup.new_policy(), context
+        self._gradient, self._version = self.policy.gradient_buffer(), -1
+        self._agent = PolicyAgent(
+            self.policy, setup.copies, lambda x: self.policy.sample(x, context.rng)
         )
-        self._on_step, self.close = context.on_step, self._player.close
+        self._envs = make_vec_env(
+            setup.source, self.policy.codecs, setup.copies, subsets=True, on_step=context.on_step
+        )
+        self.close = self._envs.close
+
+    def set_params(self, params: Params) -> None:
+        self.policy.load(params.arrays)
+        self._version = params.version
 
     def collect(self, task: float) -> Packet:
         policy, settings, unit = self.policy, self.settings, float(self.policy.reward_scale.unit)
-        has_critic = settings.baseline == "value"
         with reusing_lowered_weights():
-            steps, episodes = self._player.play(
-                settings.gamma, self._values if has_critic else None
-            )
-        arrays = steps.observations, steps.actions, steps.returns / unit
-        size, terms = (
-            max(1, _BYTES_PER_PASS // steps.observations[0].nbytes),
-            defaultdict[str, float](float),
-        )
+            episodes, seen, taken, earned = self._play()
+        size, sent = max(1, _BYTES_PER_PASS // seen[0].nbytes), defaultdict[str, Any](float)
         self._gradient.zero_()
-        parts = (torch.from_numpy(array).split(size) for array in arrays)
+        parts = (torch.from_numpy(array).split(size) for array in (seen, taken, earned / unit))
         for observations, actions, returns in zip(*parts, strict=True):
-            outputs, values = policy(observations)
-            values = values if has_critic else returns  # Then the critic's loss is zero.
+            heads, _ = policy(observations)
+            values = heads.get("value", returns)  # Without a critic, its loss is zero.
             baseline = {"none": 0.0, "mean": task / unit, "value": values.detach()}
-            log_probs, entropy = policy.log_probs_and_entropy(outputs, actions)
+            log_probs, entropy = policy.log_probs_and_entropy(heads["action"], actions)
             policy_loss = -(log_probs * (returns - baseline[settings.baseline])).mean()
-            everything = torch.ones(len(returns), dtype=torch.bool)
-            loss, metrics = settings.loss(policy_loss, values, returns, entropy, everything)
+            terms = (
+                policy_loss,
+                values,
+                returns,
+                entropy,
+                torch.ones(len(returns), dtype=torch.bool),
+            )
+            loss, metrics = actor_critic_loss(
+                settings.value_weight, settings.entropy_weight, *terms
+            )
             # A sum over each episode's steps. A mean over them would favour short episodes.
             (loss * len(returns) / len(episodes)).backward()
-            share = len(returns) / len(steps.returns)
-            for name, figure in metrics.items():
-                terms[name] += figure.item() * share
-            self._on_step()
-        sent: dict[str, Any] = {name: np.array(term) for name, term in terms.items()}
-        sent |= {"gradient": self._gradient.numpy().copy(), "mean_return": steps.returns.mean()}
-        stride = 1 + len(steps.returns) // _IMAGES_MEASURED * bool(policy.observations.images)
-        seen = policy.measure(steps.observations[::stride]) if policy.normalizer.enabled else None
-        scale = Moments.of(steps.returns) if settings.scale_rewards else None
-        return Packet(self._version, len(steps.returns), episodes, Payload(sent, seen, scale))
+            for name, value in metrics.items():
+                sent[name] += value.item() * len(returns) / len(earned)
+            self._context.on_step()
+        sent |= {"gradient": self._gradient.numpy().copy(), "mean_return": earned.mean()}
+        stride = 1 + len(earned) // _IMAGES_MEASURED * bool(policy.observations.images)
+        moments = policy.measure(seen[::stride]) if policy.normalizer.enabled else None
+        scale = Moments.of(earned) if settings.scale_rewards else None
+        return Packet(self._version, len(earned), episodes, Payload(dict(sent), moments, scale))
 
     @torch.no_grad()
-    def _values(self, observations: Tensor) -> Tensor:
-        return self.policy(observations)[1] * self.policy.reward_scale.unit
+    def _play(self) -> tuple[list[Any], NDArray, NDArray, NDArray]:
+        """The episodes, and the observation, action and discounted return of each step."""
+        source, policy, rows, returns = self._envs.source, self.policy, list[Any](), []
+        future = np.zeros(self._envs.num_envs)
+
+        def record(ids: NDArray, observations: NDArray, actions: NDArray, step: Any) -> None:
+            following, rewards, terminated, truncated = step
+            rewards = rewards.clip(-1, 1) if source.settings.clip_rewards else rewards
+            rows.append((ids, rewards, observations, actions))
+            is_cut = (truncated | (len(rows) >= source.max_length)) & ~terminated
+            if policy.has_value and is_cut.any():  # It is worth the value of its last state.
+                values = policy(torch.from_numpy(following[is_cut]))[0]["value"]
+                future[ids[is_cut]] = (values * policy.reward_scale.unit).numpy()
+            self._context.on_step()
+
+        seeds = env_seeds(self._context.rng, len(future))
+        episodes = play(self._envs, self._agent, seeds, source.max_length, record).episodes()
+        for ids, rewards, _, _ in reversed(rows):
+            future[ids] = rewards + self.settings.gamma * future[ids]
+            returns.append(future[ids].astype(np.float32))
+        seen, taken = (np.concatenate([row[column] for row in rows]) for column in (2, 3))
+        return episodes, seen, taken, np.concatenate(returns[::-1])
 
 
-class ReinforceLearner(SynchronousLearner[ReinforceSettings]):
+class ReinforceLearner(BatchLearner[ReinforceSettings]):
     mean_return = 0.0  # Of earlier batches only, so that it leaves the gradient unbiased
 
-    def task(self) -> float:
-        return self.mean_return
+    def make_source(self, setup: Setup[ReinforceSettings]) -> PacketQueue:
+        return PacketQueue(
+            self.policy, "one_from_each", 0, join=unjoined, task=lambda: self.mean_return
+        )
 
-    def learn(self, parts: Sequence[Arrays]) -> dict[str, Any]:
-        metrics = super().learn(parts)
+    def learn_from(self, batch: Any) -> dict[str, Any]:
+        metrics = self.apply_gradients(batch)
         self.mean_return += _BASELINE_RATE * (float(metrics["mean_return"]) - self.mean_return)
         return metrics
 
@@ -118,3 +147,6 @@ class ReinforceLearner(SynchronousLearner[ReinforceSettings]):
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.mean_return = state["mean_return"]
+
+
+ALGORITHM = Algorithm(ReinforceSettings, ReinforceActor, ReinforceLearner)

@@ -1,141 +1,151 @@
-"""What the actors have in common that play one policy, whose weights the learner sends."""
+"""The actors that play one policy, whose weights the learner sends."""
 
+import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from actors.networks.normalization import Moments
+from actors.agent import Arrays
+from actors.envs.vec_env import make_vec_env
+from actors.errors import InputError
 from actors.networks.precision import reusing_lowered_weights
-from actors.networks.recurrent import Memory
-from actors.policies.base import Arrays
-from actors.policies.numpy_forward import small_forward
+from actors.policies.agents import PolicyAgent
+from actors.policies.base import ACTION, ACTION_AND_VALUE
 from actors.rollouts.unrolls import Unroll, Unroller
-from actors.spaces.actions import masked
+from actors.rollouts.writers import Items, NStepWriter, ReplayWriter
+from actors.seeds import env_seeds
 from actors.spaces.frames import unstack
-from learner.base.settings import RateSettings, UnrollingSettings
-from learner.protocol import (
-    ActorContext,
-    Packet,
-    Params,
-    Setup,
-)
+from actors.timing import actor_watch
+from learner.protocol import ActorContext, Packet, Params, Setup
+from learner.sources.protocol import Payload
+from learner.sources.replay import Place
+from replay_server.errors import ReplayError
 
-RateT = TypeVar("RateT", bound=RateSettings)
-UnrollingT = TypeVar("UnrollingT", bound=UnrollingSettings)
 # Steps that share a lowered weight add their gradients in its precision, which drowns late terms.
 _MOST_LOWERED_TERMS = 32
+_IMAGE_ROWS_PER_SAMPLE, _OUTAGE_PAUSE_S = 8, 1.0
 
 
-@dataclass
-class Payload:
-    arrays: Arrays
-    observation_moments: Moments | None
-    return_moments: Moments | None
+class UnrollActor:
+    """By default it samples actions, and sends its unrolls with their "log_probs"."""
 
+    records_values = False  # Whether an unroll's extras have the "value" [T + 1, B]
+    keeps_graphs = False  # Whether they are tensors that a loss can go back through
 
-class PolicyActor[RateT: RateSettings]:
-    """Subclasses write `collect`, whose task is the number of steps learned from so far."""
-
-    def __init__(self, setup: Setup[RateT], context: ActorContext) -> None:
-        self.settings, self.rng = setup.settings, context.rng
-        self.policy = setup.new_policy()
-        self._version, self._quick = -1, small_forward(self.policy, setup.copies)
-        self.memory: Memory | None = None
+    def __init__(self, setup: Setup[Any], context: ActorContext) -> None:
+        self.settings, self.rng, self.policy = setup.settings, context.rng, setup.new_policy()
+        seeds, on_step = env_seeds(context.rng, setup.copies), context.on_step
+        envs = make_vec_env(
+            setup.source, self.policy.codecs, setup.copies,
+            subsets=False, threads=context.threads, on_step=on_step,
+        )  # fmt: skip
+        self._unroller, self.num_envs, self._version = (
+            Unroller(envs, seeds, on_step),
+            len(seeds),
+            -1,
+        )
+        want = ACTION_AND_VALUE if self.records_values else ACTION
+        self._agent = PolicyAgent(self.policy, setup.copies, None, want, self.keeps_graphs)
 
     def set_params(self, params: Params) -> None:
         self.policy.load(params.arrays)
         self._version = params.version
 
-    def action_outputs(self, observations: NDArray) -> NDArray:
-        """Without a graph."""
-        if self._quick:
-            inputs, masks = self.policy.observations.split_arrays(observations)
-            return masked(self._quick(inputs), masks)
+    def collect(self, task: Any) -> Packet:
+        unroll = self.unroll()
         with torch.no_grad():
-            return self.policy.action_outputs(torch.from_numpy(observations), self.memory).numpy()
+            outputs, actions = map(torch.from_numpy, (unroll.extras["action"], unroll.actions))
+            log_probs = self.policy.log_probs_and_entropy(outputs, actions)[0].numpy()
+        return self.packet(unroll, self.arrays_of(unroll) | {"log_probs": log_probs})
 
-    def sample(self, outputs: NDArray) -> NDArray:
-        return self.policy.sample(outputs, self.rng)
-
-
-class UnrollActor(PolicyActor[UnrollingT]):
-    def __init__(self, setup: Setup[UnrollingT], context: ActorContext) -> None:
-        super().__init__(setup, context)
-        self._unroller = Unroller(
-            setup.source,
-            self.policy,
-            copies=setup.copies,
-            threads=context.threads,
-            rng=context.rng,
-            on_step=context.on_step,
-        )
-        self.memory = self._unroller.memory
-
-    def unroll(self, choose: Callable[[NDArray], NDArray]) -> tuple[Unroll, Tensor]:
-        """`choose` maps action outputs to actions. Also return those outputs, [T, B, A]."""
-        outputs = []
-
-        def act(observations: NDArray) -> NDArray:
-            outputs.append(self.action_outputs(observations))
-            return choose(outputs[-1])
-
-        return self._play_with(act), torch.from_numpy(np.array(outputs))
-
-    def unroll_with_values(
-        self, choose: Callable[[NDArray], NDArray]
-    ) -> tuple[Unroll, Tensor, Tensor]:
-        """Also return the values [T + 1, B]. With gradients on, both have their graphs."""
-        if self._quick and not torch.is_grad_enabled():
-            unroll, chosen_from = self.unroll(choose)
-            seen = torch.from_numpy(unroll.observations)
-            return unroll, chosen_from, self.policy(seen.flatten(0, 1))[1].view(seen.shape[:2])
-        outputs, values = [], []
-
-        def act(observations: NDArray) -> NDArray:
-            step_outputs, step_values = self.policy(torch.from_numpy(observations), self.memory)
-            outputs.append(step_outputs)
-            values.append(step_values)
-            return choose(step_outputs.detach().numpy())
-
-        unroll = self._play_with(act)
-        with torch.no_grad():
-            last = torch.from_numpy(unroll.observations[-1])
-            values.append(self.policy(last, self.memory and self.memory.peek())[1])
-        return unroll, torch.stack(outputs), torch.stack(values)
-
-    def _play_with(self, act: Callable[[NDArray], NDArray]) -> Unroll:
-        length = self.settings.unroll
-        is_long_sum = torch.is_grad_enabled() and length > _MOST_LOWERED_TERMS
+    def unroll(self, choose: Callable[[NDArray], NDArray] | None = None) -> Unroll:
+        """`choose` maps "action" outputs to actions. By default it samples."""
+        agent, policy, length = self._agent, self.policy, self.settings.unroll
+        agent.choose = choose or (lambda outputs: policy.sample(outputs, self.rng))
+        agent.state = state = agent.state.detach()
+        is_long_sum = self.keeps_graphs and length > _MOST_LOWERED_TERMS
         with nullcontext() if is_long_sum else reusing_lowered_weights():
-            return self._unroller.unroll(length, act)
+            unroll = self._unroller.unroll(agent, length)
+        unroll.extras["state"] = state.numpy()[None]
+        if self.records_values:
+            unroll.extras["value"] = self._values(unroll)
+        return unroll
 
-    def log_probs(self, outputs: Tensor, unroll: Unroll) -> NDArray:
-        actions = torch.from_numpy(unroll.actions)
-        return self.policy.log_probs_and_entropy(outputs, actions)[0].numpy()
-
-    def unroll_packet(self, unroll: Unroll, **recorded: NDArray) -> Packet:
-        """The unroll itself, with what was recorded while acting."""
-        if self.policy.spec.frame_stack > 1:
-            seen = {"frames": unstack(unroll.observations)}
+    def arrays_of(self, unroll: Unroll) -> Arrays:
+        """What a learner needs to train on an unroll. Each frame of a stack is sent once."""
+        arrays, spec = unroll.steps(), self.policy.spec
+        if spec.frame_stack > 1:
+            arrays |= {"frames": unstack(unroll.observations), "first": unroll.first}
         else:
-            seen = {"observations": unroll.observations}
-        if unroll.memory is not None:
-            seen["memory"] = unroll.memory.numpy()[None]
-        return self.packet(unroll, unroll.steps() | seen | recorded)
+            arrays["observations"] = unroll.observations
+        if spec.lstm_size:
+            arrays |= {"state": unroll.extras["state"], "first": unroll.first}
+        return arrays | ({"values": unroll.extras["value"]} if self.records_values else {})
 
     def packet(self, unroll: Unroll, arrays: Arrays) -> Packet:
-        payload = Payload(arrays, None, None)
+        payload, seen = Payload(arrays, None, None), unroll.observations[1:]
+        if self.policy.observations.images:
+            seen = seen[(len(seen) - 1) % _IMAGE_ROWS_PER_SAMPLE :: _IMAGE_ROWS_PER_SAMPLE]
         if self.policy.normalizer.enabled:
-            payload.observation_moments = self._unroller.observation_moments(unroll)
-        if self.settings.wants_return_moments:
+            payload.observation_moments = self.policy.measure(seen.reshape(-1, *seen.shape[2:]))
+        if self.settings.scale_rewards:
             payload.return_moments = self._unroller.return_moments(unroll, self.settings.gamma)
         return Packet(self._version, int(unroll.valid.sum()), unroll.episodes, payload)
 
     def close(self) -> None:
-        self._unroller.close()
+        self._unroller.envs.close()
+
+    def _values(self, unroll: Unroll) -> Any:
+        seen, first = torch.from_numpy(unroll.observations), torch.from_numpy(unroll.first[-1])
+        with torch.no_grad():
+            if "value" not in unroll.extras:  # For a small network, one pass over all is quicker.
+                return self.policy(seen.flatten(0, 1))[0]["value"].view(seen.shape[:2]).numpy()
+            last = self.policy(seen[-1], self._agent.state, first)[0]["value"]
+        values = torch.cat([torch.as_tensor(unroll.extras["value"]), last[None]])
+        return values if self.keeps_graphs else values.numpy()
+
+
+class ReplayActor(UnrollActor):
+    """Sends what its `writer` makes of each unroll straight to the replay buffer."""
+
+    def __init__(self, setup: Setup[Any], context: ActorContext) -> None:
+        super().__init__(setup, context)
+        assert setup.replay
+        self._replay = setup.replay.connect(seed=int(self.rng.integers(2**63)))
+        self.writer: ReplayWriter = NStepWriter(
+            self.policy, self.settings.n_step, self.settings.gamma
+        )
+
+    def explore(self, place: Place) -> Unroll:
+        return self.unroll()
+
+    def collect(self, task: Place) -> Packet:
+        self._replay.follow(task.shards)
+        items = self.writer.items(unroll := self.explore(task))
+        count = items.keep.sum() if items else 0
+        inserted = count if items and self._insert(items) else 0
+        counts: dict[str, Any] = {"inserted": inserted, "unsent": count - inserted}
+        return self.packet(unroll, counts)
+
+    def close(self) -> None:
+        self._replay.close()
+        super().close()
+
+    def _insert(self, items: Items) -> bool:
+        """False if the replay is out of reach or full."""
+        actor_watch.lap("learning")
+        try:
+            self._replay.add_windows(*items)
+        except ReplayError as error:
+            if error.is_about_capacity:
+                raise InputError(f"replay.capacity: {error}") from error
+            if not error.may_pass:
+                raise
+            time.sleep(_OUTAGE_PAUSE_S)  # Or the run's steps would all be spent for nothing.
+            return False
+        finally:
+            actor_watch.lap("replay")
+        return True

@@ -1,161 +1,197 @@
-"""What the learners have in common that send out a policy's weights, and update from packets."""
+"""The learner that every algorithm subclasses which learns from batches."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from actors.networks.normalization import Moments
+from actors.agent import Arrays
+from actors.networks.flat_module import FlatModule
 from actors.networks.torsos import NETWORKS
-from actors.policies.base import Arrays
 from actors.seeds import stream
-from learner.base.actor import Payload
-from learner.base.settings import OptimizerSettings, RateSettings, linear_schedule
-from learner.batches import Batch
+from learner.addons.addon import Addon
+from learner.addons.auxiliary import AuxiliaryTasks
+from learner.addons.curiosity import Curiosity
+from learner.base.settings import UnrollSettings
+from learner.batches import Batch, minibatches
 from learner.checkpoints import State
 from learner.protocol import Abandoned, Metrics, Order, Packet, Setup
-from learner.sources.packet_queue import Inbox
-from learner.training.cuda_graph import GraphedUpdate
-from learner.training.optimizer import Optimizer
+from learner.sources.packet_queue import PacketQueue
+from learner.sources.protocol import BatchSource
 from learner.training.publishing import MetricsReader, Publisher
+from learner.training.trainer import Trainer
 
-OptimizerT = TypeVar("OptimizerT", bound=OptimizerSettings)
+_MOST_AVERAGED_SHARE = 0.05  # Of a run so far: a young policy changes too fast for more.
 
 
-class PolicyLearner[RateT: RateSettings]:
-    """Subclasses write `learn`."""
+class BatchLearner[S]:
+    """An algorithm writes `loss`, and `learn_from` if an update is more than one gradient step.
 
-    def __init__(self, setup: Setup[RateT], device: str, inbox: Inbox) -> None:
-        self.settings, self.inbox = setup.settings, inbox
-        self.rng = stream(setup.seed)
-        self.policy = setup.new_policy(int(self.rng.integers(2**63)), device)
-        self.version = self.trained_steps = 0
-        self.publisher, self.metrics_reader = Publisher(self.policy), MetricsReader()
+    Any further `trainers` and `networks` that it adds are saved and restored by their names.
+    """
 
-    def learn(self, parts: Sequence[Arrays]) -> dict[str, Any]:
-        """Update from one batch of packets, and return metrics to report."""
-        raise NotImplementedError
+    def __init__(self, setup: Setup[Any], device: str) -> None:
+        self.settings: S = setup.settings
+        self.rng, self.version, self._stepped_at = stream(setup.seed), 0, -1
+        self.policy = policy = setup.new_policy(int(self.rng.integers(2**63)), device)
+        self.networks: dict[str, FlatModule] = {}
+        self.addons: dict[str, Addon] = {}
+        self._should_stop, self._average_steps = setup.should_stop, 0
+        if isinstance(setup.settings, UnrollSettings):
+            self._switch_on_addons(setup.settings)
+        # Add-ons draw samples on the host, and a user's network may do what no graph can record.
+        is_recordable = setup.spec.network in NETWORKS and not self.addons
+        self.trainers = self.make_trainers(
+            policy.flat.is_cuda and setup.cuda_graphs and is_recordable
+        )
+        self.source = self.make_source(setup)
+        self.publisher = Publisher(policy, self.source.publish_every, self.source.may_lag)
+        self._metrics_reader = MetricsReader()
+
+    def make_trainers(self, graphs: bool) -> dict[str, Trainer]:
+        trainer = Trainer(self.policy, self.settings, self.loss, graphs)  # type: ignore[arg-type]
+        trainer.before_step += [addon.before_step for addon in self.addons.values()]
+        return {"policy": trainer}
+
+    def make_source(self, setup: Setup[Any]) -> BatchSource:
+        """By default a batch is `batch_steps` of unrolls, in whole packets."""
+        packets = math.ceil(setup.settings.batch_steps / (setup.settings.unroll * setup.copies))
+        return PacketQueue(self.policy, packets, setup.settings.max_lag)
+
+    def learn_from(self, batch: Batch) -> dict[str, Any]:
+        """Make one update, and return its metrics."""
+        return self.train(batch)
+
+    def loss(self, batch: Batch) -> tuple[Tensor | None, Batch]:
+        """The loss and metrics. On a GPU it is recorded once, so it may read no tensor's value."""
+        return None, self.backward(batch)
+
+    def backward(self, batch: Batch) -> Batch:
+        """In place of `loss`: run the backward pass, and return metrics."""
+        raise NotImplementedError(f"{type(self).__name__} needs a loss or a learn_from.")
+
+    def train(self, batch: Batch, trainer: str = "policy") -> dict[str, Any]:
+        """One gradient step on `loss`."""
+        return self.trainers[trainer].train(batch, self._begin_step())
+
+    def step(self) -> dict[str, Any]:
+        """Apply the gradient that backward passes have left in the policy."""
+        return self.trainers["policy"].apply(self._begin_step())
+
+    def train_in_minibatches(
+        self, batch: Batch, steps: Batch, size: int, epochs: int
+    ) -> dict[str, Any]:
+        """Pass over unrolls in minibatches, which also have `steps`. The metrics are the last's."""
+        steps = steps | {
+            name: batch[name][:-1] for name in ("observations", "first") if name in batch
+        }
+        steps |= {name: batch[name] for name in ("actions", "valid", "state") if name in batch}
+        metrics, is_graphed = {}, self.trainers["policy"].graphed is not None
+        for part in minibatches(steps, size, epochs, self.rng, keep_invalid=is_graphed):
+            metrics = self.train(part)
+        return metrics
+
+    def apply_gradients(self, parts: Sequence[Arrays]) -> dict[str, Any]:
+        """Apply the mean "gradient" of some actors, and return the means of their other arrays."""
+        total = self.trainers["policy"].optimizer.gradient
+        for part in parts:
+            total.add_(torch.tensor(part["gradient"], device=total.device), alpha=1 / len(parts))
+        names = parts[0].keys() - {"gradient"}
+        return {
+            name: np.mean([part[name] for part in parts]) for name in sorted(names)
+        } | self.step()
+
+    @property
+    def trained_steps(self) -> int:
+        return self.source.steps
 
     @property
     def lr(self) -> float:
-        return self.settings.lr_at(self.trained_steps)
+        return self.settings.lr_at(self.trained_steps)  # type: ignore[attr-defined]
 
     def orders(self, actors: Sequence[int]) -> Iterator[tuple[int, Order]]:
-        for actor in self.inbox.assign(actors, self.version):
-            yield actor, Order(self.publisher.params(self.version), self.task())
-
-    def task(self) -> Any:
-        return self.trained_steps
+        for actor, task in self.source.assign(actors, self.version):
+            yield actor, Order(self.publisher.params(self.version), task)
 
     def receive(self, actor: int, packet: Packet) -> bool:
-        self.inbox.put(actor, packet)
+        self.source.receive(actor, packet)
         return True
 
     def forget(self, actor: int) -> None:
-        self.inbox.forget(actor)
-
-    def take(self) -> list[Packet] | None:
-        return self.inbox.take()
+        self.source.forget(actor)
 
     def update(self) -> Metrics | None:
-        packets = self.take()
-        if packets is None:
+        if (batch := self.source.take(self.version)) is None:
             return None
-        payloads: list[Payload] = [packet.payload for packet in packets]
-        if returns := [p.return_moments for p in payloads if p.return_moments]:
-            self.policy.reward_scale.update(reduce(Moments.merge, returns))
-        metrics: dict[str, Any] = {}
-        with suppress(Abandoned):  # The steps that it has made are kept.
-            metrics = self.learn([payload.arrays for payload in payloads])
-        # Afterwards, so that the learner saw the same inputs as the actors did.
-        if seen := [p.observation_moments for p in payloads if p.observation_moments]:
-            self.policy.normalizer.update(reduce(Moments.merge, seen))
-        lags = [self.version - packet.version for packet in packets]
-        metrics |= {"lr": self.lr, "policy_lag": np.mean(lags), "policy_lag_max": max(lags)}
-        metrics["queue_depth"] = self.inbox.depth
+        metrics: dict[str, Any] = {"lr": self.lr}
+        with suppress(Abandoned):  # The gradient steps that it has made are kept.
+            for addon in self.addons.values():
+                metrics |= addon.see(batch)
+            metrics |= self.learn_from(batch)
+        self._update_average(batch["valid"].numel() if self._average_steps else 0)
         self.version += 1
-        self.trained_steps += sum(packet.steps for packet in packets)
-        return self.metrics_reader.read(metrics)
+        return self._metrics_reader.read(self.source.done(metrics))
 
     def state_dict(self) -> State:
-        return {
-            "version": self.version,
-            "trained_steps": self.trained_steps,
-            "rng": self.rng.bit_generator.state,
-        }
+        state = {name: part.state_dict() for name, part in self._parts().items()}
+        state |= {} if self.policy.average is None else {"newest": self.policy.flat}
+        counters = {"version": self.version, "trained_steps": self.trained_steps}
+        return state | counters | self.source.state_dict() | {"rng": self.rng.bit_generator.state}
 
     def load_state_dict(self, state: State) -> None:
-        self.version, self.trained_steps = state["version"], state["trained_steps"]
+        self.version, self.source.steps = state["version"], state["trained_steps"]
         self.rng.bit_generator.state = state["rng"]
+        self.source.load_state_dict(state)
+        for name, part in self._parts().items():
+            if name in state or name not in self.addons:  # One may be switched on at a resume.
+                part.load_state_dict(state[name])
+        if "newest" in state:  # Then what the policy has just loaded is its average.
+            self.policy.average = self.policy.flat.clone()
+            self.policy.flat.copy_(state["newest"])
 
     def close(self) -> None:
-        """It holds nothing but memory."""
+        for trainer in self.trainers.values():
+            trainer.graphed = None  # Or its graphs might be collected while a later run records.
+        self.source.close()
 
+    def _parts(self) -> dict[str, Any]:
+        optimizers = {
+            "optimizer" if name == "policy" else f"{name}_optimizer": trainer.optimizer
+            for name, trainer in self.trainers.items()
+        }
+        return {**optimizers, **self.networks, **self.addons}
 
-class GradientLearner(PolicyLearner[OptimizerT]):
-    """Its `learn` calls `step` after each backward pass; or `descend`, which does both."""
+    def _switch_on_addons(self, settings: UnrollSettings) -> None:
+        self._average_steps = settings.average_steps or 0
+        if settings.curiosity:
+            self.addons["curiosity"] = Curiosity(settings.curiosity, self.policy, self.rng)
+        if settings.auxiliary:
+            self.addons["auxiliary"] = AuxiliaryTasks(
+                settings.auxiliary, settings, self.policy, self.rng
+            )
+        if settings.transfer and settings.transfer.freeze_torso:
+            self.policy.torso.requires_grad_(False)
+            self.policy.normalizer.is_frozen = True
 
-    def __init__(self, setup: Setup[OptimizerT], device: str, inbox: Inbox) -> None:
-        super().__init__(setup, device, inbox)
-        policy, settings = self.policy, self.settings
-        self.optimizer = Optimizer(
-            policy, settings.momentum, settings.max_grad_norm, policy.torso_dtype
-        )
-        self.captured: GraphedUpdate | None = None
-        self._should_stop, self._stepped_at = setup.should_stop, -1
-        # A network of the user's own may do what a graph cannot record.
-        if policy.flat.is_cuda and setup.cuda_graphs and setup.spec.network in NETWORKS:
-            self.capture()
-
-    def backward(self, batch: Batch) -> Batch:
-        """Add the gradient of a batch's loss, and return metrics. `GraphedUpdate` has rules for it."""
-        raise NotImplementedError
-
-    def step(self) -> dict[str, Any]:
-        return {"grad_norm": self.optimizer.step(*self._rates())}
-
-    def descend(self, batch: Batch) -> dict[str, Any]:
-        if self.captured is None:
-            return self.backward(batch) | self.step()
-        self.optimizer.set_rates(*self._rates())
-        return self.captured(batch, self.optimizer.has_muon)
-
-    def capture(self) -> None:
-        """From now on, `descend` runs as a CUDA graph."""
-
-        def update(batch: Batch) -> Batch:
-            metrics = {name: figure.detach() for name, figure in self.backward(batch).items()}
-            return metrics | {"grad_norm": self.optimizer.apply()}
-
-        self.captured = GraphedUpdate(update, self.policy.flat.device)
-
-    def close(self) -> None:
-        self.captured = None  # Or its graphs might be collected while a later run records its own.
-
-    def _rates(self) -> tuple[float, float]:
-        """For the next step, which is not made if the run is to stop within a long update."""
+    def _begin_step(self) -> int:
+        """A run that is to stop makes no further gradient step in a long update."""
         if self._stepped_at == self.version and self._should_stop():
             raise Abandoned
-        settings, done, self._stepped_at = self.settings, self.trained_steps, self.version
-        return self.lr, linear_schedule(settings.muon_lr, 0.0, settings.muon_decay_steps, done)
+        self._stepped_at = self.version
+        return self.trained_steps
 
-    def state_dict(self) -> State:
-        return super().state_dict() | {"optimizer": self.optimizer.state_dict()}
-
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self.optimizer.load_state_dict(state["optimizer"])
-
-
-class AveragingLearner(GradientLearner[OptimizerT]):
-    """Its actors compute the gradients, and it applies the mean of each batch of them."""
-
-    def learn(self, parts: Sequence[Arrays]) -> dict[str, Any]:
-        for part in parts:
-            gradient = torch.tensor(part["gradient"], device=self.policy.flat.device)
-            self.optimizer.gradient.add_(gradient, alpha=1 / len(parts))
-        names = [name for name in parts[0] if name != "gradient"]
-        return {name: np.mean([part[name] for part in parts]) for name in names} | self.step()
+    def _update_average(self, steps: int) -> None:
+        policy, span = (
+            self.policy,
+            min(self._average_steps, _MOST_AVERAGED_SHARE * self.trained_steps),
+        )
+        if span <= steps:
+            policy.average = None
+        elif policy.average is None:
+            policy.average = policy.flat.clone()
+        else:
+            policy.average.lerp_(policy.flat, steps / span)

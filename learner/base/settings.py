@@ -1,63 +1,26 @@
-"""The groups of settings from which algorithms that learn from steps make up their own."""
+"""The groups of settings from which algorithms that take gradient steps make up their own."""
 
-from typing import Annotated, ClassVar
+import math
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 from torch import Tensor
 
-from actors.policies.base import Head
-from actors.settings import Count, NonNegative, Positive, Settings, Share
-from learner.losses import masked_mean, standardize, value_loss
-from learner.protocol import AlgorithmSettings
+from actors.policies.base import PolicySpec
+from actors.policies.registry import make_policy
+from actors.settings import Count, NonNegative, Positive, Settings, Share, Whole
+from learner import losses
+from learner.addons.auxiliary import AuxiliarySettings
+from learner.addons.curiosity import CuriositySettings
+from learner.addons.transfer import TransferSettings
+from learner.checkpoints import State
+from learner.protocol import Plan, ReplayNeeds
+from learner.training.settings import GradientSettings, linear_schedule
+from replay_server.shard import MAX_ALPHA, MAX_SAMPLES
 
-Momentum = Annotated[Share, Field(lt=1)]
 UnrollLength = Annotated[Count, Field(le=100_000)]
-
-
-def linear_schedule(start: float, end: float, steps: int | None, step: int) -> float:
-    """Go from `start` to `end` over `steps` and stay there; without `steps`, stay at `start`."""
-    return start if steps is None else start + (end - start) * min(1.0, step / steps)
-
-
-class RateSettings(AlgorithmSettings):
-    gamma: Share = 0.99
-    lr: Positive = 1e-3
-    lr_decay_steps: Count | None = None
-    lr_final_share: Share = 0.1
-
-    @property
-    def wants_return_moments(self) -> bool:
-        return False
-
-    def unused_keys(self) -> dict[str, str]:
-        return {} if self.lr_decay_steps else {"lr_final_share": "algorithm.lr_decay_steps"}
-
-    def lr_at(self, step: int) -> float:
-        return linear_schedule(self.lr, self.lr * self.lr_final_share, self.lr_decay_steps, step)
-
-
-class UnrollingSettings(RateSettings):
-    unroll: UnrollLength = 32
-
-
-class OptimizerSettings(RateSettings):
-    momentum: Momentum = 0.9
-    muon_lr: NonNegative = 0.0
-    muon_decay_steps: Count | None = None
-    max_grad_norm: Positive = 0.5
-    scale_rewards: bool = True
-
-    @property
-    def wants_return_moments(self) -> bool:
-        return self.scale_rewards
-
-    def unused_keys(self) -> dict[str, str]:
-        muon = {} if self.muon_lr else {"muon_decay_steps": "an algorithm.muon_lr above 0"}
-        return super().unused_keys() | muon
-
-
-class GradientSettings(OptimizerSettings, UnrollingSettings):
-    serves_lstm: ClassVar = True
+NStep = Annotated[Count, Field(le=100)]
+_BUSY_SAMPLES_PER_INSERT = 4  # From here on, learning is over three quarters of all the work.
 
 
 class AnnealedEpsilon(Settings):
@@ -69,25 +32,77 @@ class AnnealedEpsilon(Settings):
         return linear_schedule(self.epsilon_start, self.epsilon_end, self.epsilon_decay_steps, step)
 
 
-class PolicyGradientSettings(OptimizerSettings):
-    head: ClassVar[Head] = "actor_critic"
+class ActorCriticSettings(GradientSettings):
+    head: ClassVar = "actor_critic"
+    serves_lstm: ClassVar = True
 
+    unroll: UnrollLength = 32
     entropy_weight: NonNegative = 0.001
     value_weight: NonNegative = 0.5
-
-    def loss(
-        self, policy_loss: Tensor, values: Tensor, targets: Tensor, entropy: Tensor, valid: Tensor
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        """The policy's loss plus the critic's, less an entropy bonus; and those three terms."""
-        critic_loss, mean_entropy = value_loss(values, targets, valid), masked_mean(entropy, valid)
-        total = policy_loss + self.value_weight * critic_loss - self.entropy_weight * mean_entropy
-        terms = {"policy_loss": policy_loss, "value_loss": critic_loss, "entropy": mean_entropy}
-        return total, terms
-
-
-class ActorCriticSettings(PolicyGradientSettings, GradientSettings):
     normalize_advantages: bool = True
+
+    def loss(self, *terms: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """`losses.actor_critic_loss`, with these settings' weights."""
+        return losses.actor_critic_loss(self.value_weight, self.entropy_weight, *terms)
 
     def weigh(self, advantages: Tensor, valid: Tensor) -> Tensor:
         """The advantages as the policy's loss takes them."""
-        return standardize(advantages, valid) if self.normalize_advantages else advantages
+        return losses.standardize(advantages, valid) if self.normalize_advantages else advantages
+
+
+class UnrollSettings(GradientSettings):
+    """For a learner that trains on batches of fresh unrolls."""
+
+    serves_lstm: ClassVar = True
+
+    unroll: UnrollLength = 32
+    batch_steps: Count = 2048
+    max_lag: Whole | None = 0
+    average_steps: Count | None = None
+    curiosity: CuriositySettings | None = None
+    auxiliary: AuxiliarySettings | None = None
+    transfer: TransferSettings | None = None
+
+    def plan(self, spec: PolicySpec) -> Plan:
+        if self.auxiliary:
+            self.auxiliary.check(make_policy(spec), self.unroll)
+        learner: Any = "takes_turns" if self.max_lag == 0 else "overlaps"
+        return Plan(math.ceil(self.batch_steps / self.unroll), True, learner, unroll=self.unroll)
+
+    def initial_weights(self, spec: PolicySpec) -> State:
+        return self.transfer.weights_for(spec) if self.transfer else {}
+
+
+class OffPolicySettings(GradientSettings):
+    """For a learner that trains on samples from a replay buffer."""
+
+    fixed_on_resume: ClassVar[tuple[str, ...]] = ("n_step",)
+    total_envs: ClassVar = 16
+    atari_min_size: ClassVar = 50_000
+
+    unroll: UnrollLength = 16
+    max_grad_norm: Positive = 10.0
+    batch_size: Annotated[Count, Field(le=MAX_SAMPLES)] = 256
+    samples_per_insert: Positive | None = 8.0
+    n_step: NStep = 1
+    prioritized: bool = False
+    priority_alpha: Annotated[NonNegative, Field(le=MAX_ALPHA)] = 0.6
+    beta_start: Share = 0.4
+    beta_steps: Count | None = 1_000_000
+    publish_every: Count = 4
+
+    def unused_keys(self) -> dict[str, str]:
+        keys = () if self.prioritized else ("priority_alpha", "beta_start", "beta_steps")
+        return super().unused_keys() | dict.fromkeys(keys, "algorithm.prioritized=true")
+
+    def beta(self, step: int) -> float:
+        return linear_schedule(self.beta_start, 1.0, self.beta_steps, step)
+
+    def plan(self, spec: PolicySpec) -> Plan:
+        is_busy = (self.samples_per_insert or 0) >= _BUSY_SAMPLES_PER_INSERT
+        learner: Any = "dominates" if is_busy else "overlaps"
+        return Plan(self.total_envs, True, learner, unroll=self.unroll)
+
+    def replay_needs(self, is_atari: bool) -> ReplayNeeds:
+        alpha = self.priority_alpha if self.prioritized else 0.0
+        return ReplayNeeds(alpha, self.atari_min_size if is_atari else 1000)

@@ -1,4 +1,4 @@
-"""The actor half of ES and hill climbing: it plays trials, and keeps its own copy of the search."""
+"""The actor of ES and hill climbing: it plays trials, and keeps its own copy of the strategy."""
 
 from dataclasses import dataclass
 
@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from actors.envs.vec_env import make_arena
+from actors.agent import Arrays
+from actors.envs.vec_env import make_vec_env
 from actors.networks.normalization import Moments
-from actors.policies.base import Arrays, Policy
-from actors.policies.population import Population, normalize_virtually
+from actors.policies.population import PopulationAgent, normalize_virtually
+from actors.policies.registry import make_policy
 from actors.rollouts.episodes import play, random_observations
-from actors.rollouts.unrolls import Episode
 from learner.evolution.strategy import EvolutionSettings, Results, Strategy, Trials
 from learner.protocol import ActorContext, Packet, Params, Setup
 
@@ -21,7 +21,7 @@ class Assignment:
     """Part of a generation, with what the actor has missed since its last one."""
 
     missed: list[Results]
-    checksum: int  # Of the search once those are applied
+    checksum: int  # Of the strategy once those are applied
     scaling: Arrays
     trials: Trials
 
@@ -40,67 +40,55 @@ class EvolutionActor:
     """
 
     def __init__(
-        self, search: type[Strategy], setup: Setup[EvolutionSettings], context: ActorContext
+        self, strategy: type[Strategy], setup: Setup[EvolutionSettings], context: ActorContext
     ) -> None:
         self._settings, self._context = setup.settings, context
-        self._policy = Policy(setup.spec)
-        self.search = search(setup.settings, setup.shared["noise"], self._policy.flat.numpy())
+        self._policy = make_policy(setup.spec)
+        self.strategy = strategy(setup.settings, setup.shared["noise"], self._policy.flat.numpy())
         self._reference: NDArray | None = None
         self._version = -1
         limit = setup.settings.max_episode_steps
         self._max_length = setup.source.max_length if limit == "auto" else limit
-        self._seats = torch.zeros(setup.copies, len(self._policy.flat))
-        self._arena = make_arena(
-            setup.source, self._policy, setup.copies, setup.settings.exact_seeds, context.on_step
-        )
+        self._scratch = torch.zeros(setup.copies, len(self._policy.flat))
+        self._envs = make_vec_env(
+            setup.source, self._policy.codecs, setup.copies,
+            subsets=True, exact_seeds=setup.settings.exact_seeds, on_step=context.on_step,
+        )  # fmt: skip
+        self.close = self._envs.close
 
     def set_params(self, params: Params) -> None:
-        self.search.state = {name: params.arrays[name].copy() for name in self.search.state}
+        self.strategy.state = {name: params.arrays[name].copy() for name in self.strategy.state}
         self._reference, self._version = params.arrays.get("reference"), params.version
 
     @torch.inference_mode()
     def collect(self, task: Assignment | None) -> Packet:
         if task is None:
             count, context = self._settings.reference_size, self._context
-            seen, steps = random_observations(
-                self._arena, self._policy, count, context.rng, context.on_step
-            )
+            seen, steps = random_observations(self._envs, count, context.rng, context.on_step)
             return Packet(self._version, steps, [], seen)
 
         for results in task.missed:
-            self.search.apply(results)
+            self.strategy.apply(results)
             self._version += 1
-        if self.search.checksum() != task.checksum:
+        if self.strategy.checksum() != task.checksum:
             return Packet(self._version, 0, [], None)
         self._policy.load(task.scaling)
         offsets, signs = task.trials.offsets.tolist(), task.trials.signs.tolist()
-        population = Population(
+        population = PopulationAgent(
             self._policy,
-            self._seats[: len(offsets)],
+            self._scratch[: len(offsets)],
             lambda trial, out: self._write_member(offsets[trial], signs[trial], out),
         )
         seeds, on_step = task.trials.seeds, self._context.on_step
-        returns, lengths, _, infos = play(self._arena, population, seeds, self._max_length, on_step)
-        centre = task.trials.signs == 0
-        episodes = list(
-            map(
-                Episode,
-                returns[centre].tolist(),
-                lengths[centre].tolist(),
-                infos[centre],
-                strict=False,
-            )
-        )
-        report = Report(returns, lengths, population.moments)
-        return Packet(self._version, int(lengths.sum()), episodes, report)
-
-    def close(self) -> None:
-        self._arena.close()
+        played = play(self._envs, population, seeds, self._max_length, lambda *_: on_step())
+        report = Report(played.scores, played.lengths, population.moments)
+        centre = played.episodes(task.trials.signs == 0)
+        return Packet(self._version, int(played.lengths.sum()), centre, report)
 
     def _write_member(self, offset: int, sign: int, out: NDArray) -> None:
-        self.search.write_member(offset, sign, out)
+        self.strategy.write_member(offset, sign, out)
         if self._reference is not None:
             self._policy.load({"flat": out})
             normalize_virtually(self._policy, self._reference)
             out[:] = self._policy.flat.numpy()
-            self._context.on_step()  # Seating a whole arena can take a while.
+            self._context.on_step()  # Doing this for every env can take a while.

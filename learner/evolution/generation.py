@@ -5,10 +5,8 @@ plays the same trials from the same seeds instead, and the first answer counts.
 """
 
 from collections.abc import Callable
-from typing import TypeVar
 
 _PATIENCE, _MIN_PATIENCE_S = 2.0, 0.25
-AnswerT = TypeVar("AnswerT")
 
 
 class Generation[AnswerT]:

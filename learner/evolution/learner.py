@@ -1,4 +1,4 @@
-"""The learner half of ES and hill climbing: it draws generations, and keeps actors in step."""
+"""The learner of ES and hill climbing: it draws generations, and keeps actors in step."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 
 from actors.errors import RunError
-from actors.policies.base import Policy
 from actors.policies.population import normalize_virtually
+from actors.policies.registry import make_policy
 from actors.seeds import stream
 from learner.checkpoints import State
 from learner.evolution.actor import Assignment, Report
@@ -30,15 +30,15 @@ class _OpenOrder(NamedTuple):
 class EvolutionLearner:
     def __init__(
         self,
-        search: type[Strategy],
+        strategy: type[Strategy],
         setup: Setup[EvolutionSettings],
         device: str,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         """The work is elementwise and must match the actors' bits, so it stays on the CPU."""
         self._settings, self._seed, self._clock = setup.settings, setup.seed, clock
-        self.policy = Policy(setup.spec, int(stream(setup.seed).integers(2**63)))
-        self.search = search(setup.settings, setup.shared["noise"], self.policy.flat.numpy())
+        self.policy = make_policy(setup.spec, int(stream(setup.seed).integers(2**63)))
+        self.strategy = strategy(setup.settings, setup.shared["noise"], self.policy.flat.numpy())
         self.version = self.trained_steps = 0
         self._counts = dict.fromkeys(("trials_ordered", "trials_used", "full_copies", "drifts"), 0)
         self._reference: NDArray | None = None
@@ -114,7 +114,7 @@ class EvolutionLearner:
             returns[part :: generation.parts] = report.returns
             lengths[part :: generation.parts] = report.lengths
         results = Results(trials.offsets, returns - self._settings.survival_bonus * lengths)
-        self.search.apply(results)
+        self.strategy.apply(results)
         for missed in self._missed.values():
             missed.append(results)
         for report in reports:
@@ -128,21 +128,21 @@ class EvolutionLearner:
         return {
             "member_return_mean": float(members.mean()),
             "member_return_max": float(members.max()),
-            "weight_norm": float(torch.from_numpy(self.search.state["weights"]).norm()),
+            "weight_norm": float(torch.from_numpy(self.strategy.state["weights"]).norm()),
             "dropped_share": 1 - counts["trials_used"] / counts["trials_ordered"],
             "full_copies": counts["full_copies"],
             "drifts": counts["drifts"],
         }
 
     def _prepare(self) -> None:
-        """Derive the centre's policy and the next generation from the search as it stands."""
-        arrays = self.search.state
+        """Derive the centre's policy and the next generation from the strategy as it stands."""
+        arrays = self.strategy.state
         self.policy.load({"flat": arrays["weights"]})
         if self._reference is not None:
             normalize_virtually(self.policy, self._reference)
             arrays = arrays | {"reference": self._reference}
-        self._params, self._checksum = Params(self.version, arrays), self.search.checksum()
-        self._trials = self.search.draw(stream(self._seed, 1, self.version))
+        self._params, self._checksum = Params(self.version, arrays), self.strategy.checksum()
+        self._trials = self.strategy.draw(stream(self._seed, 1, self.version))
 
     def state_dict(self) -> State:
         return {
@@ -155,8 +155,8 @@ class EvolutionLearner:
     def load_state_dict(self, state: State) -> None:
         self.version, self.trained_steps = state["version"], state["trained_steps"]
         self._counts = dict(state["counts"])
-        self.search.state = {name: tensor.numpy() for name, tensor in state["arrays"].items()}
-        self._reference = self.search.state.pop("reference", None)
+        self.strategy.state = {name: tensor.numpy() for name, tensor in state["arrays"].items()}
+        self._reference = self.strategy.state.pop("reference", None)
         self._prepare()
 
     def close(self) -> None:

@@ -1,18 +1,20 @@
-"""A search in weight space whose every step can be rebuilt, bit for bit, from seeds and returns.
+"""An evolution strategy, whose every step can be rebuilt, bit for bit, from seeds and returns.
 
 Machines with different CPUs must agree, so steps use only NumPy's elementwise operations, in a
 fixed order. Those are rounded alike everywhere; sums and matrix products are not.
 """
 
 import zlib
-from typing import Annotated, ClassVar, NamedTuple, TypeVar
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from actors.agent import Arrays
 from actors.errors import InputError, RunError
-from actors.policies.base import Arrays, Head, Policy, PolicySpec
+from actors.policies.base import PolicySpec
+from actors.policies.registry import make_policy
 from actors.process import require_memory
 from actors.seeds import stream
 from actors.settings import Auto, Count, Positive
@@ -20,7 +22,7 @@ from learner.protocol import AlgorithmSettings, Plan
 
 PopulationSize = Annotated[Count, Field(le=100_000)]
 Repeats = Annotated[Count, Field(le=1000)]
-_MEMBER_BYTES_PER_ACTOR, _MAX_COPIES = 128 << 20, 1024
+_MEMBER_BYTES_PER_ACTOR, _MAX_ENVS = 128 << 20, 1024
 
 
 class Trials(NamedTuple):
@@ -42,10 +44,10 @@ class Results(NamedTuple):
 
 
 class EvolutionSettings(AlgorithmSettings):
-    head: ClassVar[Head] = "direct"
+    head: ClassVar = "direct"
     uses_gradients: ClassVar[bool] = False
     plays_whole_games: ClassVar[bool] = True
-    exact_seeds: ClassVar[bool]  # Whether the search is wrong unless trials get their seeds
+    exact_seeds: ClassVar[bool]  # Whether the strategy is wrong unless trials get their seeds
 
     population: PopulationSize
     sigma: Positive
@@ -64,7 +66,7 @@ class EvolutionSettings(AlgorithmSettings):
         return 0
 
     def plan(self, spec: PolicySpec) -> Plan:
-        weights = len(Policy(spec).flat)
+        weights = len(make_policy(spec).flat)
         if weights >= self.noise_size:
             raise InputError(
                 f"algorithm.noise_size ({self.noise_size:,}) must exceed the network's {weights:,} "
@@ -72,7 +74,7 @@ class EvolutionSettings(AlgorithmSettings):
             )
         require_memory(4 * self.noise_size, "The noise table", "Lower algorithm.noise_size.")
         trials = self.population * self.episodes_per_member + self.centre_trials
-        most = min(_MAX_COPIES, max(1, _MEMBER_BYTES_PER_ACTOR // (4 * weights)))
+        most = min(_MAX_ENVS, max(1, _MEMBER_BYTES_PER_ACTOR // (4 * weights)))
         return Plan(trials, True, "takes_turns", most, may_rest_envs=True)
 
     def scored_envs(self, total: int) -> int:
@@ -80,9 +82,6 @@ class EvolutionSettings(AlgorithmSettings):
 
     def shared(self, seed: int) -> Arrays:
         return {"noise": stream(seed, 0).standard_normal(self.noise_size, np.float32)}
-
-
-SettingsT = TypeVar("SettingsT", bound=EvolutionSettings)
 
 
 class Strategy[SettingsT: EvolutionSettings]:

@@ -1,63 +1,79 @@
-"""Flow control: which actor gets the next order, and when packets make a batch."""
+"""Batches made of the actors' own packets: unrolls, or gradients."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
 
+from actors.policies.base import Policy
+from learner.batches import to_batch
+from learner.checkpoints import State
 from learner.protocol import Packet
+from learner.sources.flow_control import ORDERS_PER_ACTOR, FlowControl
+from learner.sources.protocol import feed
 
-# One being worked on and one queued, so that an actor never waits for a round trip.
-ORDERS_PER_ACTOR = 2
 
+class PacketQueue:
+    publish_every = 1
 
-class Inbox:
-    """Holds orders back so that queues stay bounded and no finished work is thrown away.
+    def __init__(
+        self,
+        policy: Policy,
+        packets: int | Literal["one_from_each"],
+        max_lag: int | None,
+        *,
+        join: Callable[..., Any] = to_batch,
+        max_staleness: int | Literal["auto"] | None = None,
+        task: Callable[[], Any] | None = None,
+    ) -> None:
+        """A batch is `join(arrays, device)` of so many packets. The default task is `steps`.
 
-    With `max_lag` set, no packet is more than that many updates old when its batch is taken.
-    """
+        `max_lag` holds orders back, while `max_staleness` drops packets that have come too late.
+        """
+        self._policy, self._join, self._task = policy, join, task
+        self._is_synchronous, self._max_staleness = packets == "one_from_each", max_staleness
+        self._flow = FlowControl(1 if isinstance(packets, str) else packets, max_lag)
+        self.may_lag = max_lag is None and max_staleness is None
+        self.receive, self.forget = self._flow.put, self._flow.forget
+        self.steps = self._dropped = self._version = self._actors = 0
+        self._taken: list[Packet] = []
 
-    def __init__(self, batch_packets: int, max_lag: int | None) -> None:
-        self.batch_packets, self._max_lag = batch_packets, max_lag
-        self._ready: list[Packet] = []
-        # The versions ordered from each actor. The actor served longest ago comes first.
-        self._ordered: defaultdict[int, deque[int]] = defaultdict(deque)
+    def assign(self, actors: Sequence[int], version: int) -> Iterator[tuple[int, Any]]:
+        self._actors = len(actors)
+        if self._is_synchronous:
+            self._flow.batch_packets = max(1, len(actors), self._flow.depth)
+        for actor in self._flow.assign(actors, version):
+            yield actor, self._task() if self._task else self.steps
 
-    @property
-    def depth(self) -> int:
-        """Packets that wait for the learner."""
-        return len(self._ready)
-
-    def assign(self, actors: Sequence[int], version: int) -> Iterator[int]:
-        """The actors to send an order now, once for each order."""
-        if self._max_lag is None:
-            limit = max(2 * self.batch_packets, ORDERS_PER_ACTOR * len(actors))
-        else:
-            limit = (self._max_lag + 1) * self.batch_packets
-        room = limit - len(self._ready) - sum(map(len, self._ordered.values()))
-        queue = [actor for actor in actors if actor not in self._ordered] + list(self._ordered)
-        for load in range(ORDERS_PER_ACTOR):
-            for actor in queue:
-                if room > 0 and len(self._ordered[actor]) == load:
-                    self._ordered[actor] = self._ordered.pop(actor)
-                    self._ordered[actor].append(version)
-                    room -= 1
-                    yield actor
-
-    def put(self, actor: int, packet: Packet) -> None:
-        self._ordered[actor].popleft()
-        self._ready.append(packet)
-
-    def forget(self, actor: int) -> None:
-        self._ordered.pop(actor, None)
-
-    def take(self) -> list[Packet] | None:
-        """The next batch, if it is complete."""
-        if len(self._ready) < self.batch_packets:
+    def take(self, version: int) -> Any | None:
+        while (packets := self._flow.take()) and version - packets[0].version > self._bound():
+            self._dropped += len(packets)
+        if not packets:
             return None
-        if self._max_lag is not None:
-            # Batches go oldest first. Overtaking a slow actor would let its packet grow too old.
-            self._ready.sort(key=lambda packet: packet.version)
-            newest = self._ready[self.batch_packets - 1].version
-            if any(versions and versions[0] < newest for versions in self._ordered.values()):
-                return None
-        batch, self._ready = self._ready[: self.batch_packets], self._ready[self.batch_packets :]
-        return batch
+        self._taken, self._version = packets, version
+        feed(self._policy.reward_scale, [packet.payload.return_moments for packet in packets])
+        return self._join([packet.payload.arrays for packet in packets], self._policy.flat.device)
+
+    def done(self, results: dict[str, Any]) -> dict[str, Any]:
+        packets, self._taken = self._taken, []
+        # Only now, so that the learner saw the same inputs as the actors did.
+        feed(self._policy.normalizer, [packet.payload.observation_moments for packet in packets])
+        self.steps += sum(packet.steps for packet in packets)
+        lags = [self._version - packet.version for packet in packets]
+        results |= {"policy_lag": sum(lags) / len(lags), "policy_lag_max": max(lags)}
+        if self._max_staleness is not None:
+            results |= {"max_staleness": self._bound(), "dropped_gradients": self._dropped}
+        return results | {"queue_depth": self._flow.depth}
+
+    def state_dict(self) -> State:
+        return {} if self._max_staleness is None else {"dropped": self._dropped}
+
+    def load_state_dict(self, state: State) -> None:
+        self._dropped = state.get("dropped", 0)
+
+    def close(self) -> None:
+        """It holds nothing but memory."""
+
+    def _bound(self) -> float:
+        # Every order in flight may land before this one. Twice that allows for uneven actors.
+        if self._max_staleness == "auto":
+            return 2 * ORDERS_PER_ACTOR * max(1, self._actors)
+        return float("inf") if self._max_staleness is None else self._max_staleness

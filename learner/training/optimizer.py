@@ -52,13 +52,7 @@ class Optimizer:
     the current data does not pin down, which is why it can be faded out.
     """
 
-    def __init__(
-        self,
-        policy: FlatModule,
-        momentum: float,
-        max_grad_norm: float,
-        muon_dtype: torch.dtype = torch.float32,
-    ) -> None:
+    def __init__(self, policy: FlatModule, momentum: float, max_grad_norm: float) -> None:
         self.may_wait = policy.flat.is_cpu  # For the gradient's norm, before it is applied
         self.rmsprop_epsilon: float | None = None  # If set, centred RMSProp replaces Adam.
         self.gradient = policy.gradient_buffer()
@@ -66,7 +60,7 @@ class Optimizer:
         self._momentum, self._squares = torch.zeros_like(policy.flat), torch.zeros_like(policy.flat)
         scalars = (policy.flat.new_zeros(()) for _ in range(4))
         self._steps, self._lr, self._muon_lr, self._taint = scalars
-        self.has_muon, self._muon_dtype = False, muon_dtype
+        self.has_muon, self._muon_dtype = False, policy.torso_dtype
         names = (name for name, _ in policy.named_parameters())
         self._named = list(zip(names, policy.views_of(self.gradient), strict=True))[::-1]
         sizes = [weight.numel() for weight in policy.parameters()]
@@ -76,10 +70,6 @@ class Optimizer:
             for (name, weight), *views in zip(policy.named_parameters(), *parts, strict=True)
             if weight.ndim > 1 and "torso" in name
         ]
-
-    def step(self, lr: float, muon_lr: float = 0.0) -> Tensor:
-        self.set_rates(lr, muon_lr)
-        return self.apply()
 
     def set_rates(self, lr: float, muon_lr: float) -> None:
         """They lie in tensors, so that a CUDA graph of `apply` sees them change."""

@@ -10,8 +10,9 @@ from contextlib import suppress
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from actors.policies.base import Arrays
+from actors.agent import Arrays
 from actors.transfers import Download, upload
 from learner.batches import Batch
 from replay_server.client import ReplayClient
@@ -23,13 +24,13 @@ _PATIENCE_S = 0.5
 Fetch = list[tuple[NDArray, Batch]]
 
 
-class ReplayFeed:
+class Prefetcher:
     def __init__(
         self,
         client: ReplayClient,
         batch_size: int,
         decode: Callable[[Arrays], Arrays],
-        device: str,
+        device: torch.device,
         prefetch: bool,
         item_bytes: int = 1,
     ) -> None:
@@ -38,15 +39,15 @@ class ReplayFeed:
         self.client, self._batch_size, self._decode = client, batch_size, decode
         items = min(_ITEMS_PER_FETCH, _BYTES_PER_FETCH // item_bytes)
         self._fetch_size = batch_size * max(1, items // batch_size)
-        self._device = torch.device(device)
+        self._device = device
         self._threads = ThreadPoolExecutor(_FETCHES_AHEAD, "troupe-replay") if prefetch else None
         self._fetches: deque[Future[Fetch]] = deque()
         self._batches: Fetch = []
         self._priorities: deque[tuple[NDArray, Download]] = deque()
         self._sending = threading.Lock()
 
-    def take(self, beta: float) -> tuple[NDArray, Batch] | None:
-        """The ids of a batch and its tensors, among them the importance `weights`.
+    def take(self, beta: float) -> Batch | None:
+        """A batch, with its importance `weights`.
 
         None while the replay is out of reach. Raises TimeoutError if it has turned out empty.
         """
@@ -59,11 +60,14 @@ class ReplayFeed:
         elif not self._batches:
             self._batches = self._fetch(beta)
         self.waited_s += time.perf_counter() - started
-        return self._batches.pop() if self._batches else None
+        if not self._batches:
+            return None
+        self._ids, batch = self._batches.pop()
+        return batch
 
-    def reprioritize(self, ids: NDArray, coming: Download) -> None:
-        """Its `priorities` are sent before the next fetch."""
-        self._priorities.append((ids, coming))
+    def reprioritize(self, priorities: Tensor) -> None:
+        """Of the last batch. They are sent before the next fetch."""
+        self._priorities.append((self._ids, Download({"priorities": priorities})))
 
     def flush(self) -> None:
         """Send the priorities now, but do not wait long for a replay that is out of reach."""

@@ -1,0 +1,18 @@
+"""The only code that knows what older checkpoints looked like."""
+
+import uuid
+from typing import Any
+
+
+def migrate(state: dict[str, Any], version: int) -> dict[str, Any]:
+    """A checkpoint's contents, as the current format has them."""
+    run = state["run"]
+    config = run["config"]
+    if version < 2:  # Before replay buffers, masks, wrappers and clusters
+        counters = dict.fromkeys(("dropped_packets", "sent_bytes", "received_bytes"), 0)
+        run |= {"id": uuid.uuid4().hex, "replay": None, "tally": run["tally"] | counters}
+        run["tally"]["times"] = {}
+        config["env"] |= {"wrappers": [], "frame_stack": 1, "action_mask": False}
+    if version < 3:  # An image's channels lay along the shorter of its end axes.
+        state["spec"]["image_channels"] = config["network"]["image_channels"] = "shorter"
+    return state
