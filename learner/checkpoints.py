@@ -90,7 +90,8 @@ def write(path: Path, checkpoint: Checkpoint) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # As on a disk that has turned read-only
+            partial.unlink()
         raise RunError(
             f"Could not write {path}: {error.strerror}. Earlier checkpoints are whole."
         ) from error
