@@ -122,9 +122,7 @@ def run_training(
         state = "failed"
 
         def write_final_status(_: object, error: BaseException | None, __: object) -> None:
-            cause = error and credentials.hide(
-                str(error).strip().rpartition("\n")[2] or repr(error)
-            )
+            cause = error and credentials.hide(_summary(error))
             with suppress(RunError):
                 folder.write_status(state, None, error=cause and cause[:500], task=_digest(task))
 
@@ -170,6 +168,12 @@ def run_training(
     if state == "stopped" and signals.received:
         raise Interrupted(signals.received, folder.path)
     return Run(folder.path, limit or "troupe stop", metrics)
+
+
+def _summary(error: BaseException) -> str:
+    """Our errors end with their cause. Those of CUDA begin with it, and go on with hints."""
+    lines = str(error).strip().splitlines() or [repr(error)]
+    return lines[-1 if isinstance(error, InputError | RunError) else 0]
 
 
 def _task(config: Tree) -> Tree:
