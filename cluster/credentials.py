@@ -25,7 +25,7 @@ REDIS_PASSWORD = "TROUPE_REDIS_PASSWORD"
 _URL = re.compile(r"[A-Za-z][\w+.-]{0,30}://\S+")
 # After a user's name; alone before the host, as tokens are; or in the query
 _PASSWORD = re.compile(
-    r"(?:^[^/]*//[^/:@]*:(?P<login>[^/]+)@|^[^/]*https?://(?P<lone>[^/:]+)@"
+    r"(?:^[^/]*//[^/:]*:(?P<login>[^/]+)@|^[^/]*https?://(?P<lone>[^/:]+)@"
     r"|[?&][\w-]*(?:password|passwd|pwd|secret|token|key|signature|sig)=(?P<query>[^&#]+))",
     re.IGNORECASE,
 )
