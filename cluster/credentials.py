@@ -7,6 +7,7 @@ typed into a URL is moved to a variable at once, and so is treated alike.
 import logging
 import os
 import re
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -184,6 +185,11 @@ def guarding(tree: Tree, lifted: dict[str, str]) -> Iterator[None]:
             whole = f"{error} {error.__cause__}"
             if hide(whole) != whole:
                 raise type(error)(hide(str(error))) from None
+            raise
+        except Exception:  # From the user's code, where no actor stands in between
+            whole = traceback.format_exc().strip()
+            if hide(whole) != whole:
+                raise RunError(hide(whole)) from None
             raise
         finally:
             _guarded.remove((tree, lifted))
