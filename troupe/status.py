@@ -81,12 +81,12 @@ def _diagnose(now: Line, shares: dict[str, dict[str, float]], config: Line) -> t
         if ratio := algorithm.get("samples_per_insert"):
             return "limiter", (
                 f"The replay's limiter, which holds the actors until the learner has drawn "
-                f"{ratio:g} samples per step. Lower algorithm.samples_per_insert, or speed the "
+                f"{ratio} samples per step. Lower algorithm.samples_per_insert, or speed the "
                 "learner up by learner.device=cuda or learner.threads."
             )
         if "population" in algorithm:
             return "learner", "The learner's step, for which the actors wait. Shrink the network."
-        fewer = ", lower algorithm.epochs" if algorithm.get("epochs", 1) > 1 else ""
+        fewer = ", lower algorithm.epochs" if algorithm.get("epochs", 1) != 1 else ""
         return "learner", (
             f"The learner, for which the actors wait. Set learner.device=cuda, raise "
             f"learner.threads{fewer} or choose a smaller network. More actors would not help."
