@@ -41,7 +41,7 @@ def copied(value: Any) -> Any:
 
 def _numeric(value: Any) -> NDArray | None:
     with suppress(TypeError, ValueError):
-        array = np.array(value)
+        array = np.asarray(value).copy()  # np.array warns about a tensor.
         if array.dtype == object and None not in array:
             array = array.astype(float)
         if array.dtype.kind in "biuf":
