@@ -1,7 +1,8 @@
 """A Prometheus endpoint with a registry of its own."""
 
+import socket
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import Metric
@@ -25,5 +26,7 @@ def export(families: Callable[[], Iterable[Metric]], host: str, port: int) -> It
     try:
         yield f"http://{f'[{host}]' if ':' in host else host}:{server.server_port}/metrics"
     finally:
+        with suppress(OSError):  # This wakes its thread, which else looks only twice a second.
+            server.socket.shutdown(socket.SHUT_RDWR)
         server.shutdown()
         server.server_close()
