@@ -194,6 +194,7 @@ def _has_changed(task: Tree, saved_config: Tree, folder: RunFolder) -> bool:
     with suppress(InputError):
         if folder.read_status().get("task", _digest(task)) != _digest(task):
             return True
+    saved_config, _ = credentials.lift_passwords(saved_config)  # 0.3.0 stored them.
     try:
         return credentials.restored(_task(saved_config), task) != task
     except InputError:
