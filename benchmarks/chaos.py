@@ -4,7 +4,10 @@ Lost and cut-off nodes need a cluster, and are in tests/test_cluster.py.
 """
 
 import argparse
+import fcntl
 import json
+import os
+import pty
 import random
 import signal
 import subprocess
@@ -39,10 +42,15 @@ ACTOR_FAULTS = [
 ]
 DRIVER_FAULTS = [
     *("sigint", "sigterm", "sigkill", "truncate_checkpoint", "flip_byte", "fill_disk"),
-    *("second_command", "stall_learner"),
+    *("second_command", "stall_learner", "sighup"),
+]
+OUTPUT_FAULTS = [
+    *("close_terminal", "close_terminal_of_background_run", "close_terminal_under_nohup"),
+    *("close_pipe", "stall_reader"),
 ]
 REPLAY_FAULTS = ["kill_replay_server", "kill_redis", "fill_redis"]
 ACTORS = 2
+LONGER_THAN_A_PROGRESS_LINE_S = 7
 
 
 class Victim(LiveRun):
@@ -113,14 +121,81 @@ class Victim(LiveRun):
         self.check_folder()
         return took_s
 
-    def _signal(self, signum):
-        self.exit_times.append(self._end(lambda: self.driver.send_signal(signum), 128 + signum))
+    def _stop(self, signum, cause=None):
+        """It must end by this signal, with all that it has learned saved and logged."""
+        cause, steps = cause or (lambda: self.driver.send_signal(signum)), self.now("env_steps")
+        self.exit_times.append(self._end(cause, 128 + signum))
         saved = checkpoints.load_newest(self.folder.checkpoints).run["tally"]["env_steps"]
-        assert saved == self.now("env_steps"), "The checkpoint is not fresh."
+        assert steps <= saved == self.now("env_steps"), "The checkpoint is not fresh."
+        assert self.folder.read_status()["state"] == "stopped"
+
+    def _signal(self, signum, cause=None):
+        self._stop(signum, cause)
         self.start()
 
     sigint = partialmethod(_signal, signal.SIGINT)
     sigterm = partialmethod(_signal, signal.SIGTERM)
+    sighup = partialmethod(_signal, signal.SIGHUP)
+
+    def _move_to(self, output, prefix=(), **options):
+        """Resume in a session of its own, which takes over the descriptor `output`."""
+        self._stop(signal.SIGTERM)
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output} | options
+        env = os.environ | {"TERM": "xterm"}
+        self.launch(prefix=prefix, start_new_session=not prefix, env=env, **streams)
+        os.close(output)
+        self.recover()
+
+    def _move_to_foreground(self, *prefix, **options):
+        """Return a function that closes the terminal, and signals the job as a shell does."""
+        terminal, output = pty.openpty()
+        self._move_to(output, ["setsid", "--ctty", *prefix], stdin=output, **options)
+
+        def hang_up():
+            os.close(terminal)
+            os.killpg(self.driver.pid, signal.SIGHUP)
+
+        return hang_up
+
+    def _trains_on(self, cause):
+        restarts = self.now("actor_restarts")
+        cause()
+        time.sleep(LONGER_THAN_A_PROGRESS_LINE_S)
+        self.recover()
+        assert self.now("actor_restarts") == restarts, "An actor was lost."
+
+    def _ctrl_c(self):
+        self._signal(signal.SIGINT, lambda: os.killpg(self.driver.pid, signal.SIGINT))
+
+    def close_terminal(self):
+        self._signal(signal.SIGHUP, self._move_to_foreground())
+
+    def close_terminal_under_nohup(self):
+        # With stdout on the terminal, nohup would leave its nohup.out among the benchmarks.
+        self._trains_on(self._move_to_foreground("nohup", stdout=subprocess.DEVNULL))
+        self.sigterm()
+
+    def close_terminal_of_background_run(self):
+        """Its shell has exited, so no SIGHUP comes."""
+        terminal, output = pty.openpty()
+        self._move_to(output)
+        self._trains_on(lambda: os.close(terminal))
+        self.sigterm()
+
+    def close_pipe(self):
+        reader, output = os.pipe()
+        self._move_to(output)
+        self._trains_on(lambda: os.close(reader))
+        self._ctrl_c()
+
+    def stall_reader(self):
+        """The pipe is full from the start, since progress lines would take hours to fill it."""
+        reader, output = os.pipe()
+        os.write(output, bytes(fcntl.fcntl(output, fcntl.F_GETPIPE_SZ)))
+        with os.fdopen(reader):
+            self._move_to(output)
+            self._trains_on(lambda: None)
+            self._ctrl_c()
 
     def sigkill(self, damage=None):
         """Half of the time, while a checkpoint is being written."""
@@ -216,9 +291,9 @@ class Victim(LiveRun):
 
 
 def torment(family, arguments):
-    faults = ACTOR_FAULTS + DRIVER_FAULTS + REPLAY_FAULTS * 2 * (family == "apex")
+    faults = ACTOR_FAULTS + DRIVER_FAULTS + OUTPUT_FAULTS + REPLAY_FAULTS * 2 * (family == "apex")
     with tempfile.TemporaryDirectory() as scratch, Victim(scratch, family, arguments.seed) as run:
-        chosen = run.rng.choices(faults, k=arguments.faults // len(FAMILIES))
+        chosen = arguments.only or run.rng.choices(faults, k=arguments.faults // len(FAMILIES))
         for number, fault in enumerate(chosen, 1):
             started = time.monotonic()
             try:
@@ -241,6 +316,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*", default=list(FAMILIES))
     parser.add_argument("--faults", type=int, default=200, help="over four families")
+    parser.add_argument("--only", nargs="+", metavar="FAULT", help="these, once each")
     parser.add_argument("--every", type=float, default=20, help="seconds, in each run")
     parser.add_argument("--parallel", type=int, default=4, help="runs at once")
     parser.add_argument("--seed", type=int, default=1)

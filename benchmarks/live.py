@@ -37,14 +37,18 @@ class LiveRun:
 
     def start(self, *more):
         with self.log.open("a") as log:
-            pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-            self.driver = psutil.Popen([*self.words, *more], cwd=Path(__file__).parent, **pipes)
+            self.launch(*more, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
             # Through a pipe, so that a limit on the driver's files does not silence it.
             self._copier = subprocess.Popen(["cat"], stdin=self.driver.stderr, stdout=log)
             self.driver.stderr.close()
         return self
 
     __enter__ = start
+
+    def launch(self, *more, prefix=(), **options):
+        """Start it with no log. The options are those of Popen."""
+        words = [*prefix, *self.words, *more]
+        self.driver = psutil.Popen(words, cwd=Path(__file__).parent, **options)
 
     def __exit__(self, *error):
         if self.driver.poll() is None:
