@@ -13,11 +13,11 @@ from typing import Any
 
 from actors.envs.lookup import Factory
 from actors.errors import InputError, RunError
+from cluster import credentials
 from cluster.run.mirror import url_of
 from cluster.run.resolution import resolve
 from cluster.run.training import Run
 from cluster.run_folder import RunFolder
-from replay_server.stores import without_password
 from troupe import api, experiments
 
 MAX_RUNS = 10_000
@@ -50,7 +50,7 @@ class Sweep:
 
 def _show(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, default=str)
-    return without_password(text) if "://" in text else text
+    return credentials.lift_passwords({"text": text})[0]["text"]
 
 
 def _row(point: Point) -> list[str]:
