@@ -9,7 +9,7 @@ from live import LiveRun
 from actors.seeds import stream
 from cluster.ray_backend.serialization import SerializedPacket
 from cluster.run.resolution import resolve
-from learner.algorithms.impala import ImpalaActor
+from learner.base.actor import UnrollActor
 from learner.protocol import ActorContext
 from troupe.experiments import override, parse_overrides
 
@@ -18,14 +18,14 @@ WORDS += ["algorithm.batch_steps=512", "stop.steps=1e12"]
 SCRAPES = 500
 
 setup = resolve(override({}, parse_overrides([*WORDS, "algorithm.name=impala"]))).setup
-actor = ImpalaActor(setup, ActorContext(stream(0), 1, lambda: None))
+actor = UnrollActor(setup, ActorContext(stream(0), 1, lambda: None))
 packets = [actor.collect(0) for _ in range(20)]
-crates = [SerializedPacket.of(packet, compress=True) for packet in packets]
+messages = [SerializedPacket.of(packet, compress=True) for packet in packets]
 steps, started = sum(packet.steps for packet in packets), time.perf_counter()
-for serialized in crates:
-    serialized.open()
+for message in messages:
+    message.open()
 unpack_s = (time.perf_counter() - started) / steps
-print(f"Between nodes: {sum(serialized.size for serialized in crates) / steps:,.0f} bytes a step")
+print(f"Between nodes: {sum(message.size for message in messages) / steps:,.0f} bytes a step")
 
 with (
     tempfile.TemporaryDirectory() as scratch,

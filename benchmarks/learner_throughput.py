@@ -5,6 +5,7 @@ does in a run: it joins and stacks the packets, updates, reads its metrics and p
 """
 
 import argparse
+import math
 from itertools import cycle
 
 import torch
@@ -15,17 +16,18 @@ from torch import nn
 from actors.process import compute_threads
 from actors.seeds import stream
 from cluster.pool.protocol import serve
-from learner.algorithms.impala import ImpalaActor, ImpalaLearner
+from learner.algorithms.impala import ImpalaLearner
+from learner.base.actor import UnrollActor
 from learner.batches import to_batch
 from learner.protocol import ActorContext
 
-COPIES, UNROLL, GAMMA, WARM_UP_UPDATES = 16, 20, 0.99, 5
+ENVS, UNROLL, GAMMA, WARM_UP_UPDATES = 16, 20, 0.99, 5
 
 
-def ours(learner, packets):
+def ours(learner, packets, actors):
     def update():
         while learner.update() is None:
-            for actor, _ in list(learner.orders(range(learner.inbox.batch_packets))):
+            for actor, _ in list(learner.orders(range(actors))):
                 learner.receive(actor, next(packets))
 
     return update
@@ -76,20 +78,23 @@ arguments = parser.parse_args()
 device = "cuda" if torch.cuda.is_available() else "cpu"
 words = [
     "pong-impala",
-    f"actors.envs={COPIES}",
+    f"actors.envs={ENVS}",
     f"algorithm.unroll={UNROLL}",
     NO_MUON,
 ]
 words += ["cluster.address=serial", *arguments.overrides]
 with compute_threads(arguments.threads):
     setup = setup_of(*words)
-    actor = ImpalaActor(setup, ActorContext(stream(0), 1, lambda: None))
+    actor = UnrollActor(setup, ActorContext(stream(0), 1, lambda: None))
     packets = cycle([serve(actor, None, 0) for _ in range(8)])
     for steps in arguments.batches:
         learner = ImpalaLearner(setup_of(*words, f"algorithm.batch_steps={steps}"), device)
-        parts = [next(packets).payload.arrays for _ in range(learner.inbox.batch_packets)]
+        parts = [next(packets).payload.arrays for _ in range(math.ceil(steps / (ENVS * UNROLL)))]
         batch, rates = to_batch(parts, torch.device("cpu")), []
-        for update in ours(learner, packets), plain(batch, actor.policy.actions.size, device):
+        for update in (
+            ours(learner, packets, len(parts)),
+            plain(batch, actor.policy.actions.size, device),
+        ):
             for _ in range(WARM_UP_UPDATES):
                 update()
             # The host is never more than one update ahead of a GPU, so the clock is fair.

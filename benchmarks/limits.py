@@ -12,15 +12,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from actors.env_batches import make_batch
-from actors.networks.recurrent import Memory
-from actors.policies.base import Policy
+from actors.envs.vec_env import make_vec_env
+from actors.policies.registry import make_policy
 from actors.process import compute_threads
 from cluster.run.resolution import resolve
 from learner.protocol import Setup
 from troupe import experiments
 
-_COPIES, _ROWS = 16, 16
+_ENVS, _ROWS = 16, 16
 
 
 class Costs(NamedTuple):
@@ -49,24 +48,24 @@ def seconds_per_call(work: Callable[[], object], seconds: float) -> float:
 
 
 def costs_of(setup: Setup, precision: str = "auto", seconds: float = 1.0) -> Costs:
-    policy, rng = Policy(setup.spec, 0, "cpu", precision), np.random.default_rng(0)
+    policy, rng = make_policy(setup.spec, 0, "cpu", precision), np.random.default_rng(0)
     actions = policy.actions
 
     def step() -> None:
-        env.step(actions.decode(actions.greedy(rng.uniform(-1, 1, (_COPIES, actions.size)))))
+        envs.step(actions.greedy(rng.uniform(-1, 1, (_ENVS, actions.size))))
 
     def forward() -> torch.Tensor:
-        valid = torch.ones(_ROWS, _COPIES)
-        memory = policy.lstm and Memory(policy.fresh_memory(_COPIES).state, valid)
-        return sum(result.sum() for result in policy.from_inputs(inputs, None, memory))
+        state, first = torch.zeros(_ENVS, policy.state_size), torch.zeros(_ROWS, _ENVS).bool()
+        heads, _ = policy.from_inputs(inputs, None, state, first)
+        return sum(head.sum() for head in heads.values())
 
-    batch = make_batch(setup.source, policy, np.arange(_COPIES), 1, lambda: None)
-    with compute_threads(1), closing(batch) as env:
-        seen = torch.from_numpy(env.first().repeat(_ROWS, axis=0))
+    envs = make_vec_env(setup.source, policy.codecs, _ENVS, subsets=False)
+    with compute_threads(1), closing(envs):
+        seen = torch.from_numpy(envs.reset(np.arange(_ENVS)).repeat(_ROWS, axis=0))
         inputs = policy.normalizer(policy.observations.split(seen)[0], policy.torso_dtype)
         policy.normalizer.forward = lambda ready, *_: ready
         return Costs(
-            seconds_per_call(step, seconds) / _COPIES,
+            seconds_per_call(step, seconds) / _ENVS,
             seconds_per_call(torch.no_grad()(forward), seconds) / len(seen),
             seconds_per_call(lambda: forward().backward(), seconds) / len(seen),
         )

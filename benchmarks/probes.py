@@ -2,12 +2,12 @@
 
 import time
 
-from learner.algorithms import apex, impala
+from learner.algorithms import apex, dqn, impala
+from learner.base.actor import UnrollActor
 from learner.protocol import Algorithm, Order, Params
-from learner.replay_learning import ReplayActor, ReplayLearner
 
 
-class RepeatingActor(impala.ImpalaActor):
+class RepeatingActor(UnrollActor):
     """Plays one real unroll, and then sends it again and again."""
 
     packet_once = None
@@ -28,22 +28,22 @@ class IdleLearner(impala.ImpalaLearner):
     def orders(self, actors):
         """With no updates, the first parameters stay current."""
         self.first = self.first or Params(0, self.policy.export())
-        return ((actor, Order(self.first, 0)) for actor in self.inbox.assign(actors, 0))
+        return ((actor, Order(self.first, 0)) for actor, _ in self.source.assign(actors, 0))
 
 
-class FillingActor(ReplayActor):
+class FillingActor(dqn.DQNActor):
     """Inserts each of its first real unrolls many times, so that a million are soon stored."""
 
     inserted = 0
 
-    def _insert(self, rows, priorities, keep):
+    def _insert(self, items):
         for _ in range(200 if self.inserted < 10**6 else 1):
-            super()._insert(rows, priorities, keep)
-            self.inserted += keep.sum()
+            super()._insert(items)
+            self.inserted += items.keep.sum()
         return True
 
 
-class TimedLearner(ReplayLearner):
+class TimedLearner(dqn.DQNLearner):
     """Reports the longest time between two updates since it last saved."""
 
     longest_s, updated_at = 0.0, None

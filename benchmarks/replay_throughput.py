@@ -13,20 +13,22 @@ import redis
 import torch
 from harness import peer_python, peer_rates
 
-from actors.policies.base import Policy
+from actors.envs.vec_env import make_vec_env
+from actors.policies.agents import RandomAgent
+from actors.policies.registry import make_policy
 from actors.process import compute_threads
 from actors.rollouts.unrolls import Unroller
-from actors.rollouts.writers import Streams, to_transitions
-from actors.transfers import Download
+from actors.rollouts.writers import NStepWriter, to_transitions
+from actors.seeds import env_seeds
 from cluster.run.resolution import resolve
-from learner.sources.replay_feed import ReplayFeed
+from learner.sources.prefetch import Prefetcher
 from replay_server import chunks
 from replay_server.client import ReplayClient
 from replay_server.hosting.private_redis import PrivateRedis
 from replay_server.hosting.supervisor import ShardSupervisor
 from replay_server.shard import ShardConfig
 
-BATCH, STACK, N_STEP, COPIES, UNROLL, SECONDS = 512, 4, 3, 16, 32, 6
+BATCH, STACK, N_STEP, ENVS, UNROLL, SECONDS = 512, 4, 3, 16, 32, 6
 RLLIB = f"""
 import sys, time, numpy as np
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
@@ -36,10 +38,10 @@ buffer = PrioritizedEpisodeReplayBuffer(capacity=100_000, alpha=0.6)
 def insert():
     buffer.add([
         SingleAgentEpisode(
-            observations=list(seen[:, copy]), actions=[0] * {UNROLL}, rewards=[0.0] * {UNROLL},
+            observations=list(seen[:, env]), actions=[0] * {UNROLL}, rewards=[0.0] * {UNROLL},
             len_lookback_buffer=0,
         ).to_numpy()
-        for copy in range({COPIES})
+        for env in range({ENVS})
     ])
 def sample():
     buffer.sample(num_items={BATCH}, n_step={N_STEP}, gamma=0.99, beta=0.4)
@@ -57,14 +59,13 @@ rng = np.random.default_rng(0)
 def record(game, packets):
     """Random play, as the rows that actors send; and the last packet's whole observations."""
     tree = {"env": {"id": f"ALE/{game}-v5"}, "algorithm": {"name": "apex"}, "stop": {"steps": 1}}
-    setup, streams = resolve(tree).setup, Streams(STACK, N_STEP)
-    policy, rows = Policy(setup.spec), []
-    unroller = Unroller(
-        setup.source, policy, copies=COPIES, threads=2, rng=rng, on_step=lambda: None
-    )
+    setup, rows = resolve(tree).setup, []
+    policy = make_policy(setup.spec)
+    envs = make_vec_env(setup.source, policy.codecs, ENVS, subsets=False, threads=2)
+    unroller = Unroller(envs, env_seeds(rng, ENVS), lambda: None)
+    agent, writer = RandomAgent(policy.codecs, rng), NStepWriter(policy, N_STEP, 0.99)
     for _ in range(packets):
-        unroll = unroller.unroll(UNROLL, lambda _: rng.integers(policy.actions.size, size=COPIES))
-        rows.append(streams.extend(unroll))
+        rows.append(writer.items(unroll := unroller.unroll(agent, UNROLL)).rows)
     return rows, unroll.observations
 
 
@@ -73,13 +74,14 @@ def kept(rows):
 
 
 def insert(client, rows):
-    return len(client.add_windows(rows, STACK + N_STEP, rng.random((COPIES, UNROLL)), kept(rows)))
+    return len(client.add_windows(rows, STACK + N_STEP, rng.random((ENVS, UNROLL)), kept(rows)))
 
 
-def sample(feed):
+def sample(fetcher):
     """As the learner does, less its update."""
-    ids, _ = feed.take(beta=0.4)
-    feed.reprioritize(ids, Download({"priorities": torch.rand(BATCH)}))
+    while fetcher.take(beta=0.4) is None:
+        pass
+    fetcher.reprioritize(torch.rand(BATCH))
     return BATCH
 
 
@@ -128,8 +130,8 @@ def report_rates(capacity, packets, their_inserts, their_samples):
     with service(capacity) as (client, in_redis, in_server):
         fill(client, packets, capacity)
         full, turns = (in_redis(), in_server()), itertools.cycle(packets)
-        feed = ReplayFeed(client, BATCH, lambda w: to_transitions(w, STACK, 0.99), "cpu", True)
-        inserts, samples = rate(lambda: insert(client, next(turns))), rate(lambda: sample(feed))
+        fetcher = Prefetcher(client, BATCH, lambda w: to_transitions(w, STACK, 0.99), "cpu", True)
+        inserts, samples = rate(lambda: insert(client, next(turns))), rate(lambda: sample(fetcher))
         fill(client, packets, 10**6)
         print(
             f"{capacity:,} stored: {inserts:,.0f} inserts ({inserts / their_inserts:.1f}x), "

@@ -54,7 +54,7 @@ def report(words: list[str], rate: float, most: float) -> None:
     print(f"{rate / most:4.0%} of {most:9,.0f}: {rate:9,.0f}  {label}", flush=True)
 
 
-@patch("cluster.reporter._INTERVAL_S", 0.05)
+@patch("cluster.metrics.reporter._INTERVAL_S", 0.05)
 def serial(algorithms: list[str]) -> None:
     cases = [TABLE] * ("q_table" in algorithms)
     for name, (kind, networks) in product(algorithms, SMALL_AND_LARGE.items()):

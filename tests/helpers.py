@@ -10,7 +10,8 @@ import psutil
 from gymnasium import spaces
 
 import troupe
-from actors.policies.base import Policy, PolicySpec
+from actors.policies import registry
+from actors.policies.base import ACTION, PolicySpec
 from actors.seeds import stream
 from actors.spaces.descriptions import describe_actions, describe_observations
 from cluster.run.replay import RunReplay
@@ -31,7 +32,23 @@ def make_policy(
     network="mlp", observations=VECTOR, actions=None, head="actor_critic", seed=0, **more
 ):
     described = describe_observations(observations), describe_actions(actions or spaces.Discrete(3))
-    return Policy(PolicySpec(*described, 1, network, [8, 8], True, head, **more), seed)
+    return registry.make_policy(
+        PolicySpec(*described, 1, network, [8, 8], True, head, **more), seed
+    )
+
+
+def action_outputs(policy, observations):
+    return policy(observations, want=ACTION)[0]["action"]
+
+
+def outputs_and_values(policy, *inputs):
+    heads, _ = policy(*inputs)
+    return heads["action"], heads["value"]
+
+
+def step(optimizer, lr, muon_lr=0.0):
+    optimizer.set_rates(lr, muon_lr)
+    return optimizer.apply()
 
 
 def tiny(algorithm, env, steps=1000, **kwargs):
@@ -61,7 +78,7 @@ def train(folder, settings, more=None):
     return troupe.train(settings | {"out": folder}, more)
 
 
-def halves(settings, device="cpu", stack=None):
+def actor_and_learner(settings, device="cpu", stack=None):
     """An algorithm's actor and learner, with no pool between them. A replay needs an ExitStack."""
     resolved = resolve(override({}, settings))
     setup, access = resolved.setup, stack and RunReplay(resolved, Path(), None, stack).access

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import halves, lines, make_policy, tiny, train
+from helpers import actor_and_learner, lines, make_policy, tiny, train
 
 import troupe
 from cluster.pool.protocol import serve
@@ -78,7 +78,7 @@ def test_each_task_trains_the_torso_in_proportion_to_its_weight(task):
     for weight in (1, 3):
         settings = tiny("impala", "Cue", space="image", length=5)
         settings |= {f"algorithm.auxiliary.{task}": weight, "network.precision": "float32"}
-        actor, learner = halves(settings)
+        actor, learner = actor_and_learner(settings)
         learner.learn_from = lambda batch, held=learner: held.addons["auxiliary"].before_step(0.0)
         update(actor, learner)
         gradients.append(learner.policy.torso[0].weight.grad)
@@ -87,7 +87,7 @@ def test_each_task_trains_the_torso_in_proportion_to_its_weight(task):
 
 
 def test_reward_prediction_learns_a_reward_that_can_be_foreseen():
-    actor, learner = halves(
+    actor, learner = actor_and_learner(
         tiny("impala", "Countdown") | {"algorithm.auxiliary.reward_prediction": 1}
     )
     losses = [update(actor, learner)["reward_prediction_loss"] for _ in range(60)]

@@ -7,7 +7,7 @@ from helpers import (
     GRADIENT_ALGORITHMS,
     REPLAY_ALGORITHMS,
     TEXTBOOK_ALGORITHMS,
-    halves,
+    actor_and_learner,
     lines,
     tiny,
     train,
@@ -69,7 +69,7 @@ def test_the_order_of_a_dicts_keys_does_not_matter():
 @pytest.mark.parametrize("algorithm", ["ppo", "pqn"])
 @pytest.mark.parametrize("max_lag", [0, 2])
 def test_lag_reaches_its_bound_and_no_further(algorithm, max_lag):
-    actor, learner = halves(tiny(algorithm, "Steady") | {"algorithm.max_lag": max_lag})
+    actor, learner = actor_and_learner(tiny(algorithm, "Steady") | {"algorithm.max_lag": max_lag})
     lags, orders = [], []
     while len(lags) < 8:
         orders += learner.orders(range(4))
@@ -80,7 +80,7 @@ def test_lag_reaches_its_bound_and_no_further(algorithm, max_lag):
 
 
 def test_a3c_applies_each_gradient_and_drops_those_past_its_bound():
-    actor, learner = halves(tiny("a3c", "Steady") | {"algorithm.max_staleness": 2})
+    actor, learner = actor_and_learner(tiny("a3c", "Steady") | {"algorithm.max_staleness": 2})
     applied = []
     for _ in range(2):
         for slot, order in list(learner.orders(range(2))):
@@ -95,10 +95,9 @@ def test_a3c_and_impala_have_one_gradient_without_lag():
     gradients, exact = [], {"network.precision": "float32", "algorithm.scale_rewards": False}
     for algorithm in ("a3c", "impala"):
         settings = tiny(algorithm, "Cue", space="image", length=3)
-        actor, learner = halves(settings | {"algorithm.entropy_weight": 0.1} | exact)
-        learner.optimizer.step = lambda *rates, held=learner: (
-            gradients.append(held.optimizer.gradient) or 0
-        )
+        actor, learner = actor_and_learner(settings | {"algorithm.entropy_weight": 0.1} | exact)
+        optimizer = learner.trainers["policy"].optimizer
+        optimizer.apply = lambda held=optimizer: gradients.append(held.gradient) or 0
         slot, order = next(learner.orders([0]))
         learner.receive(slot, serve(actor, order.params, order.task))
         learner.update()
@@ -113,7 +112,7 @@ def test_the_saved_policy_is_an_average_and_training_goes_on_from_the_newest_wei
     saved = folder.load_checkpoint()
     assert torch.equal(saved.learner["newest"], plain.flat)
     assert 0 < (saved.policy().flat - plain.flat).norm() < 0.1 * plain.flat.norm()
-    _, learner = halves(settings | {"algorithm.average_steps": 150})
+    _, learner = actor_and_learner(settings | {"algorithm.average_steps": 150})
     learner.policy.load_state_dict(saved.weights)
     learner.load_state_dict(saved.learner)
     assert torch.equal(learner.policy.flat, plain.flat)

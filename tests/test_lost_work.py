@@ -19,6 +19,8 @@ from helpers import TROUPE, last_metrics, lines, train, wait_for_updates, wait_u
 from odd_envs import SpyLearner, SpySettings, cli, odd, seen
 
 import troupe
+from cluster.pool.protocol import Delivered, Failure, Lost
+from cluster.pool.serial import SerialPool
 from troupe import extend
 
 ENDLESS = 10**12
@@ -241,9 +243,6 @@ def test_weights_that_a_failed_update_has_spoilt_are_not_saved(tmp_path, monkeyp
 
 
 def test_an_actor_lost_as_the_target_score_is_reached_is_counted(tmp_path, monkeypatch, caplog):
-    from cluster.pool import Delivered, Failure, Lost
-    from cluster.serial_pool import SerialPool
-
     def poll_and_lose(*arguments, poll=SerialPool.poll):
         events = poll(*arguments)
         senders = [event.slot for event in events if isinstance(event, Delivered)]

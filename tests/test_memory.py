@@ -3,12 +3,19 @@
 import numpy as np
 import pytest
 import torch
-from helpers import GRADIENT_ALGORITHMS, halves, make_policy, tiny, train
+from helpers import (
+    GRADIENT_ALGORITHMS,
+    actor_and_learner,
+    make_policy,
+    outputs_and_values,
+    tiny,
+    train,
+)
 
 import troupe
-from actors.networks.recurrent import LSTM, Memory
+from actors.networks.recurrent import LSTM
 from cluster.pool.protocol import serve
-from learner.batches import forward_over, memory_of, minibatches, to_batch
+from learner.batches import forward_over, minibatches, recurrence, to_batch
 
 CPU = torch.device("cpu")
 WITH_LSTM = {"network.lstm": True}
@@ -22,7 +29,7 @@ def test_the_cell_matches_torchs():
     oracle.weight_hh_l0.copy_(ours.from_hidden.weight[order])
     oracle.bias_ih_l0.copy_(ours.from_inputs.bias[order])
     oracle.bias_hh_l0.copy_(torch.arange(20) // 5 == 1)
-    outputs = ours(inputs.flatten(0, 1), Memory(torch.zeros(2, 10), torch.ones(6, 2, dtype=bool)))
+    outputs, _ = ours(inputs.flatten(0, 1), torch.zeros(2, 10), torch.zeros(6, 2, dtype=bool))
     torch.testing.assert_close(outputs[:, 3:], oracle(inputs)[0].flatten(0, 1))
 
 
@@ -30,7 +37,7 @@ def test_the_cell_matches_torchs():
 @torch.no_grad()
 def test_an_episode_looks_the_same_alone_and_after_another_to_actor_and_learner(ending):
     settings = tiny("ppo", "Clock", length=4, ending=ending) | WITH_LSTM | {"algorithm.unroll": 7}
-    actor, learner = halves(settings)
+    actor, learner = actor_and_learner(settings)
     ((_, order),) = list(learner.orders([0]))[:1]
     batches = [to_batch([serve(actor, order.params, 0).payload.arrays], CPU) for _ in range(2)]
     for batch in batches:
@@ -39,25 +46,25 @@ def test_an_episode_looks_the_same_alone_and_after_another_to_actor_and_learner(
     seen, values = (
         torch.cat([batches[0][k][5:7], batches[1][k][:3]]) for k in ("observations", "values")
     )
-    memory = learner.policy.fresh_memory(4)
-    torch.testing.assert_close(
-        torch.stack([learner.policy(row, memory)[1] for row in seen]), values
-    )
-    assert not torch.allclose(
-        learner.policy(seen[-1], learner.policy.fresh_memory(4))[1], values[-1]
-    )
+    state = fresh = torch.zeros(4, learner.policy.state_size)
+    for row, value in zip(seen, values, strict=True):
+        heads, state = learner.policy(row, state)
+        torch.testing.assert_close(heads["value"], value)
+    assert not torch.allclose(learner.policy(seen[-1], fresh)[0]["value"], values[-1])
 
 
 @torch.no_grad()
 def test_minibatches_keep_unrolls_whole():
     policy, rng = make_policy(lstm_size=4), np.random.default_rng(0)
-    batch = {"observations": torch.randn(6, 7, 3), "memory": torch.randn(1, 7, 8)}
+    batch = {"observations": torch.randn(6, 7, 3), "state": torch.randn(1, 7, 8)}
     batch["valid"] = torch.from_numpy(rng.random((5, 7)) < 0.8)
+    batch["first"] = torch.cat([torch.zeros(1, 7, dtype=bool), ~batch["valid"]])
     steps = {"observations": batch["observations"][:-1], "valid": batch["valid"]}
+    steps["first"] = batch["first"][:-1]
     steps["outputs"] = forward_over(batch, policy)[0]
-    parts = list(minibatches(steps | {"memory": batch["memory"]}, 10, 1, rng))
+    parts = list(minibatches(steps | {"state": batch["state"]}, 10, 1, rng))
     for part in parts:
-        outputs, _ = policy(part["observations"], memory_of(part))
+        outputs, _ = outputs_and_values(policy, part["observations"], *recurrence(part))
         torch.testing.assert_close(outputs, part["outputs"])
     assert (len(parts), sum(len(part["valid"]) for part in parts)) == (3, 35)
 

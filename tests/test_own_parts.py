@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import halves, lines, tiny, train
+from helpers import actor_and_learner, lines, tiny, train
 from own_parts import make_cue
 from tiny_envs import Cue, Steady
 
@@ -139,9 +139,9 @@ def test_an_own_network_learns(algorithm):
 
 
 def test_actor_and_learner_compute_the_same_with_an_own_network():
-    actor, learner = halves(tiny("ppo", "Cue", space="image") | OWN_NETWORK)
+    actor, learner = actor_and_learner(tiny("ppo", "Cue", space="image") | OWN_NETWORK)
     actor.set_params(next(learner.orders([0]))[1].params)
     images = torch.from_numpy(
         np.random.default_rng(0).integers(256, size=(2, 3, 20, 24), dtype="u1")
     )
-    torch.testing.assert_close(actor.policy(images), learner.policy(images))
+    torch.testing.assert_close(actor.policy(images)[0], learner.policy(images)[0])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import make_policy
+from helpers import action_outputs, make_policy, outputs_and_values, step
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -34,10 +34,10 @@ def test_exported_arrays_carry_the_whole_policy(network, head):
     frames = np.random.default_rng(0).integers(0, 256, (5, 4, 84, 84), np.uint8)
     learner.normalizer.update(Moments.of(frames))
     inputs = torch.from_numpy(frames)
-    assert not torch.equal(actor(inputs)[0], learner(inputs)[0])
+    assert not torch.equal(action_outputs(actor, inputs), action_outputs(learner, inputs))
     actor.load(learner.export())
-    torch.testing.assert_close(actor(inputs), learner(inputs), rtol=0, atol=0)
-    torch.testing.assert_close(actor.action_outputs(inputs), learner(inputs)[0])
+    torch.testing.assert_close(actor(inputs)[0], learner(inputs)[0], rtol=0, atol=0)
+    torch.testing.assert_close(action_outputs(actor, inputs), learner(inputs)[0]["action"])
 
 
 @pytest.mark.parametrize("actions", [spaces.Discrete(3), spaces.Box(-1, 1, (3,))])
@@ -105,10 +105,10 @@ def test_adam_with_clipping_matches_torch():
     frames = torch.from_numpy(np.random.default_rng(0).integers(0, 256, (4, 2, 20, 20), np.uint8))
     for _ in range(4):
         for policy in (ours, theirs):
-            outputs, values = policy(frames)
+            outputs, values = outputs_and_values(policy, frames)
             ((outputs - 1).square().sum() + (values - 3).square().sum()).backward()
         norm = torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
-        assert optimizer.step(1e-3).item() == pytest.approx(norm.item(), rel=1e-3)
+        assert step(optimizer, 1e-3).item() == pytest.approx(norm.item(), rel=1e-3)
         oracle.step()
         oracle.zero_grad()
     torch.testing.assert_close(ours.flat, theirs.flat, atol=1e-4, rtol=0)
@@ -134,7 +134,7 @@ def test_muon_adds_a_step_to_hidden_layers_only():
     for policy, muon_lr in ((plain, 0.0), (boosted, 0.01)):
         optimizer = Optimizer(policy, 0.9, 0.5)
         optimizer.gradient.normal_(generator=torch.Generator().manual_seed(0))
-        optimizer.step(1e-3, muon_lr)
+        step(optimizer, 1e-3, muon_lr)
     weights = boosted.state_dict()
     moved = {name for name, w in plain.named_parameters() if not torch.equal(w, weights[name])}
     assert moved == {f"{torso}.{i}.weight" for torso in ("torso", "value_torso") for i in (0, 2)}
@@ -145,7 +145,7 @@ def test_a_gradient_that_is_not_finite_is_never_applied():
     optimizer, before = Optimizer(policy, 0.9, 0.5), policy.flat.clone()
     optimizer.gradient[3] = torch.nan
     with pytest.raises(RunError, match="no longer finite"):
-        optimizer.step(1e-3, muon_lr=1e-3)
+        step(optimizer, 1e-3, muon_lr=1e-3)
     assert torch.equal(policy.flat, before)
 
 
@@ -155,7 +155,7 @@ def test_epsilon_is_shared_evenly_among_all_actions():
     assert chosen.mean() == pytest.approx(0.1, abs=0.01)
 
 
-def test_detours_hold_an_action_and_begin_only_in_bleak_states():
+def test_detours_hold_an_action_and_begin_only_in_states_of_low_value():
     explorer, q_values = Explorer(2, np.random.default_rng(0)), np.array([[-1, -2.0], [5, 4]])
     explorer.calibrate(np.arange(-1, 9), 0.2)
     bleak, hopeful = np.transpose([explorer.choose(q_values, 0, 0.02) for _ in range(9000)])

@@ -1,18 +1,18 @@
-"""Playing many members at once, on each kind of arena."""
+"""Playing many members at once, on each kind of vector env."""
 
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import GRADIENT_ALGORITHMS, make_policy, train
+from helpers import GRADIENT_ALGORITHMS, action_outputs, make_policy, train
 from tiny_envs import Cue
 
 import troupe
-from actors.envs.plain import Copies
+from actors.envs.plain import PlainEnvs
 from actors.envs.source import find_env
-from actors.envs.vec_env import SeparateEnvs, make_arena
+from actors.envs.vec_env import make_vec_env
 from actors.policies.numpy_forward import numpy_forward
-from actors.policies.population import Population, normalize_virtually
+from actors.policies.population import PopulationAgent, normalize_virtually
 from actors.rollouts.episodes import play
 from actors.settings import EnvSettings
 
@@ -39,7 +39,7 @@ def test_the_batched_pass_equals_one_pass_per_member(network):
     for member, observation, output in zip(weights, inputs, outputs, strict=True):
         policy.flat.copy_(member)
         torch.testing.assert_close(
-            policy.action_outputs(observation[None])[0], output, atol=1e-4, rtol=1e-4
+            action_outputs(policy, observation[None])[0], output, atol=1e-4, rtol=1e-4
         )
 
 
@@ -54,7 +54,7 @@ def test_the_batched_pass_serves_dicts_own_networks_and_layer_norm(network, spac
     outputs = numpy_forward(policy, weights)(policy.observations.split_arrays(encoded)[0])
     for i in (0, 1):
         policy.flat.copy_(weights[i])
-        expected = policy.action_outputs(torch.from_numpy(encoded))[i].numpy()
+        expected = action_outputs(policy, torch.from_numpy(encoded))[i].numpy()
         assert outputs[i] == pytest.approx(expected, abs=1e-3)
 
 
@@ -71,7 +71,7 @@ def test_virtual_batch_normalisation_equals_batch_norm_on_the_reference(network)
     expected = policy.action_head(x)
     normalize_virtually(policy, reference)
     torch.testing.assert_close(
-        policy.action_outputs(torch.from_numpy(reference)), expected, atol=1e-3, rtol=0
+        action_outputs(policy, torch.from_numpy(reference)), expected, atol=1e-3, rtol=0
     )
 
 
@@ -84,13 +84,15 @@ def test_refilling_copies_plays_each_member_as_it_would_play_alone(env_id, backe
     policy = make_policy("mlp", *spaces_of(source), head="direct")
     weights = np.random.default_rng(0).standard_normal((11, len(policy.flat)), np.float32)
 
-    def played(arena):
-        seats = torch.zeros(arena.size, len(policy.flat))
-        population = Population(policy, seats, lambda i, out: np.copyto(out, weights[i]))
-        return play(arena, population, np.arange(11), max_length=60), population.moments
+    def played(envs):
+        scratch = torch.zeros(envs.num_envs, len(policy.flat))
+        population = PopulationAgent(policy, scratch, lambda i, out: np.copyto(out, weights[i]))
+        return play(envs, population, np.arange(11), 60, lambda *_: None), population.moments
 
-    together, moments = played(make_arena(source, policy, 5, exact_seeds=True))
-    alone, _ = played(SeparateEnvs(Copies(source, policy, 1, lambda: None)))
+    together, moments = played(
+        make_vec_env(source, policy.codecs, 5, subsets=True, exact_seeds=True)
+    )
+    alone, _ = played(PlainEnvs(source, policy.codecs, 1))
     assert together.lengths.tolist() == alone.lengths.tolist()
     assert together.scores == pytest.approx(alone.scores, abs=0.05)
     assert moments.variance.max() > 0
@@ -105,15 +107,14 @@ def test_envpool_refills_single_copies_without_disturbing_the_others():
 
         episodes = np.zeros(4, int)
 
-        def seat(self, copies, episodes):
-            self.episodes[copies] = episodes
+        def begin(self, ids, episodes):
+            self.episodes[ids] = episodes
 
-        def act(self, copies, observations):
-            return (observations @ [0.1, 0.3, 3, 1] > 0) * (self.episodes[copies] % 2 == 0) * 1
+        def act(self, ids, observations):
+            return (observations @ [0.1, 0.3, 3, 1] > 0) * (self.episodes[ids] % 2 == 0) * 1, {}
 
-    arena = make_arena(source, policy, 4, exact_seeds=False)
-    Balancer.policy = policy
-    scores, lengths, *_ = play(arena, Balancer(), np.arange(13), max_length=999)
+    envs = make_vec_env(source, policy.codecs, 4, subsets=True)
+    scores, lengths, *_ = play(envs, Balancer(), np.arange(13), 999, lambda *_: None)
     assert scores.tolist() == lengths.tolist()
     assert (lengths[::2] == 500).all()
     assert (lengths[1::2] < 13).all()

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import halves, make_policy, tiny, train
+from helpers import action_outputs, actor_and_learner, make_policy, outputs_and_values, tiny, train
 from hypothesis import given
 from hypothesis import strategies as st
 
 import troupe
 from actors.networks.precision import reusing_lowered_weights, torso_dtype
 from actors.networks.torsos import Tanh
-from actors.policies.base import Policy
+from actors.policies import registry
 from actors.spaces.frames import with_channels_last
 from cluster.pool.protocol import serve
 from learner.protocol import Params
@@ -32,11 +32,12 @@ def test_bfloat16_is_near_float32_even_on_a_bright_and_quiet_image(head):
     exact = make_policy("small_cnn", spaces.Box(0, 255, (4, 20, 20), np.uint8), head=head)
     frames = np.random.default_rng(0).integers(200, 204, (32, 4, 20, 20), np.uint8)
     exact.normalizer.update(exact.measure(frames))
-    lowered = Policy(exact.spec, precision="bfloat16")
+    lowered = registry.make_policy(exact.spec, precision="bfloat16")
     lowered.load(exact.export())
     results = []
     for policy in (exact, lowered):
-        gradient, (outputs, values) = policy.gradient_buffer(), policy(torch.from_numpy(frames))
+        gradient = policy.gradient_buffer()
+        outputs, values = outputs_and_values(policy, torch.from_numpy(frames))
         (outputs.square().sum() + values.square().sum()).backward()
         results.append((outputs, values, gradient))
     for (wanted, found), tolerance in zip(
@@ -48,28 +49,29 @@ def test_bfloat16_is_near_float32_even_on_a_bright_and_quiet_image(head):
 
 @pytest.mark.parametrize("algorithm", ["a3c", "ppo"])
 def test_an_actor_never_plays_with_stale_lowered_weights(algorithm):
-    actor, learner = halves(tiny(algorithm, "Cue", space="image") | LOWERED)
+    actor, learner = actor_and_learner(tiny(algorithm, "Cue", space="image") | LOWERED)
     arrays = learner.policy.export()
     serve(actor, Params(0, arrays), 0)
     actor.set_params(Params(1, arrays | {"flat": 3 * arrays["flat"]}))
-    unroll, outputs, _ = actor.unroll_with_values(actor.sample)
+    unroll = actor.unroll()
     learner.policy.flat.mul_(3)
     torch.testing.assert_close(
-        outputs[0], learner.policy(torch.from_numpy(unroll.observations[0]))[0]
+        torch.as_tensor(unroll.extras["action"][0]),
+        action_outputs(learner.policy, torch.from_numpy(unroll.observations[0])),
     )
 
 
 def test_a_pass_without_gradients_takes_none_from_the_next():
-    _, learner = halves(tiny("ppo", "Cue", space="image") | LOWERED)
+    _, learner = actor_and_learner(tiny("ppo", "Cue", space="image") | LOWERED)
     policy, frames = learner.policy, torch.full((2, 3, 20, 24), 9, dtype=torch.uint8)
     with reusing_lowered_weights():
         torch.no_grad()(policy)(frames)
-        policy(frames)[1].sum().backward()
+        policy(frames)[0]["value"].sum().backward()
     assert all(weight.grad.any() for weight in policy.torso.parameters())
 
 
 def test_floats_beside_an_image_keep_their_precision():
-    _, learner = halves(tiny("ppo", "Cue", space="nested") | LOWERED)
+    _, learner = actor_and_learner(tiny("ppo", "Cue", space="nested") | LOWERED)
     policy, dtypes = learner.policy, []
     for branch in policy.torso[0]:
         branch.register_forward_hook(lambda *passed: dtypes.append(passed[-1].dtype))

@@ -7,7 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import REPLAY_ALGORITHMS, halves, lines, make_policy, tiny, train
+from helpers import (
+    REPLAY_ALGORITHMS,
+    action_outputs,
+    actor_and_learner,
+    lines,
+    make_policy,
+    step,
+    tiny,
+    train,
+)
 
 import troupe
 from actors.rollouts.writers import n_step
@@ -15,16 +24,16 @@ from cluster.pool.protocol import serve
 from learner.algorithms.apex import ApexSettings
 from learner.algorithms.dqn import DQNSettings
 from learner.losses import td_loss
-from learner.replay_learning import Place
+from learner.sources.replay import Place
 from learner.training.optimizer import Optimizer
 
 
 @pytest.fixture
 def wired():
-    """Both halves and a client on one replay in memory, with the unrolls that the actor plays."""
+    """Actor, learner and a client on one replay in memory, with the unrolls that the actor plays."""
 
     def wire(settings, packets=0):
-        actor, learner = halves(settings, stack=stack)
+        actor, learner = actor_and_learner(settings, stack=stack)
         unrolls, unroll = [], actor._unroller.unroll
         actor._unroller.unroll = lambda *words: unrolls.append(unroll(*words)) or unrolls[-1]
         actor.set_params(next(learner.orders([0]))[1].params)
@@ -32,7 +41,7 @@ def wired():
         for _ in range(packets):
             actor.collect(Place(0, 1, 0))
         stack.enter_context(closing(actor))
-        return actor, learner, learner._feed.client, unrolls
+        return actor, learner, learner.source.client, unrolls
 
     with ExitStack() as stack:
         yield wire
@@ -79,7 +88,7 @@ def test_every_sampled_transition_is_what_the_env_gave(wired, env, n, unroll):
     _, learner, client, unrolls = wired(tiny("dqn", "Clock") | settings | env, 90 // unroll)
     assert any(each.terminated.any() or each.truncated.any() for each in unrolls)
     expected = [fingerprint(*each) for each in naive_transitions(unrolls, n, 0.5)]
-    batch = learner.transitions(client.sample(4000).data)
+    batch = learner.source.decode(client.sample(4000).data)
     batch["actions"] = batch["actions"][:, 0]
     assert client.stats()["size"] == len(expected)
     assert {fingerprint(*each) for each in zip(*batch.values(), strict=True)} == set(expected)
@@ -99,8 +108,8 @@ def test_actors_set_first_priorities_to_the_errors_of_their_own_network(wired):
     settings = tiny("apex", "Clock", length=5) | {"algorithm.priority_alpha": 1}
     _, learner, client, _ = wired(settings, packets=3)
     sample = client.sample(200)
-    batch = {name: torch.from_numpy(a) for name, a in learner.transitions(sample.data).items()}
-    taken = learner.policy.action_outputs(batch["observations"]).gather(1, batch["actions"])[:, 0]
+    batch = {name: torch.from_numpy(a) for name, a in learner.source.decode(sample.data).items()}
+    taken = action_outputs(learner.policy, batch["observations"]).gather(1, batch["actions"])[:, 0]
     errors = (learner.targets(batch) - taken).abs().detach().numpy() + 1e-4
     mass = client.shard_stats()[0].mass
     assert sample.probabilities * mass == pytest.approx(errors, rel=1e-3, abs=1e-5)
@@ -157,7 +166,7 @@ def test_the_target_network_follows_in_jumps(wired):
 @pytest.mark.parametrize("dueling", [False, True])
 def test_with_a_dueling_head_one_actions_lesson_moves_all_values(wired, dueling):
     policy = wired(tiny("dqn", "Steady") | {"algorithm.dueling": dueling})[1].policy
-    policy.action_outputs(torch.ones(1, 2))[0, 0].backward()
+    action_outputs(policy, torch.ones(1, 2))[0, 0].backward()
     assert (policy.value_head is not None) == dueling
     assert policy.action_head.bias.grad.tolist() == ([0.5, -0.5] if dueling else [1, 0])
 
@@ -184,7 +193,7 @@ def test_rmsprop_matches_the_formula():
     optimizer.rmsprop_epsilon, mean, squares = 0.01, 0, 0
     for gradient in rng.normal(size=(5, len(weights))):
         optimizer.gradient.copy_(torch.from_numpy(gradient))
-        optimizer.step(lr=0.1)
+        step(optimizer, lr=0.1)
         mean, squares = 0.95 * mean + 0.05 * gradient, 0.95 * squares + 0.05 * gradient**2
         weights -= 0.1 * gradient / np.sqrt(squares - mean**2 + 0.01)
     assert policy.flat.numpy() == pytest.approx(weights, abs=1e-5)

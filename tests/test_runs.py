@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import GRADIENT_ALGORITHMS, halves, lines, tiny, train
+from helpers import GRADIENT_ALGORITHMS, actor_and_learner, lines, tiny, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import troupe
@@ -88,7 +88,10 @@ def test_the_update_after_a_resume_equals_the_unbroken_runs(algorithm, tmp_path)
         "algorithm.lr_final_share": 0,
     }
     settings = tiny(algorithm, "Cue", length=10**6) | schedule | {"algorithm.unroll": 25}
-    (actor, unbroken), (_, resumed) = halves(settings), halves(settings | {"seed": 9})
+    (actor, unbroken), (_, resumed) = (
+        actor_and_learner(settings),
+        actor_and_learner(settings | {"seed": 9}),
+    )
 
     def update(*learners):
         orders = [next(learner.orders([0]))[1] for learner in learners]
@@ -183,9 +186,7 @@ def test_evaluation_is_seeded_and_caps_endless_episodes():
 
 
 def test_a_nan_from_the_loss_is_traced_and_reaches_no_weight(monkeypatch):
-    monkeypatch.setattr(
-        "learner.base.settings.value_loss", lambda values, *_: values.sum() * torch.nan
-    )
+    monkeypatch.setattr("learner.losses.value_loss", lambda values, *_: values.sum() * torch.nan)
     with pytest.raises(troupe.RunError, match=r"no longer finite, first in value_"):
         train("run", tiny("ppo", "Steady"))
     saved = checkpoints.load_newest(Path("run/checkpoints"))

@@ -12,12 +12,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import last_metrics, lines, make_policy, train, wait_until
+from helpers import last_metrics, lines, make_policy, step, train, wait_until
 from odd_envs import cli, odd, seen
 from ruamel.yaml import YAML
 from safetensors.torch import load_file
 
 import troupe
+from learner.training.optimizer import Optimizer
 
 STORED = Path(__file__).with_name("stored_runs")
 
@@ -47,14 +48,12 @@ def test_ppo_plays_the_same_episodes_on_images_whatever_the_scale_of_the_rewards
 
 
 def test_muon_steps_along_the_gradient_under_rmsprop_as_under_adam():
-    from learner.optimizer import Optimizer
-
     steps = []
     for epsilon in (None, 1e-5):
         optimizer = Optimizer(policy := make_policy(), momentum=0.9, max_grad_norm=1e6)
         optimizer.rmsprop_epsilon, before = epsilon, policy.flat.clone()
         optimizer.gradient.normal_(generator=torch.Generator().manual_seed(0))
-        optimizer.step(lr=0.0, muon_lr=0.1)
+        step(optimizer, lr=0.0, muon_lr=0.1)
         steps.append(policy.flat - before)
     assert steps[0].abs().max() > 0.01
     torch.testing.assert_close(steps[1], steps[0], atol=1e-4, rtol=0)

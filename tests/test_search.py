@@ -1,4 +1,4 @@
-"""ES and hill climbing: their mathematics, and keeping every copy of the search in step."""
+"""ES and hill climbing: their mathematics, and keeping every copy of the strategy in step."""
 
 import os
 import pickle
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import halves, lines, tiny, train
+from helpers import actor_and_learner, lines, tiny, train
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny_envs import Cue
@@ -23,14 +23,14 @@ from learner.algorithms.es import ESSettings, ESStrategy, centred_ranks
 from learner.algorithms.hill_climb import HillClimbSettings, HillClimbStrategy
 from learner.evolution.strategy import Results
 
-each_search = pytest.mark.parametrize("algorithm", ["es", "hill_climb"])
+each_strategy = pytest.mark.parametrize("algorithm", ["es", "hill_climb"])
 NOISE = np.random.default_rng(0).standard_normal(500, np.float32)
 
 
-def members(search, trials):
-    weights = np.empty((len(trials.signs), len(search.state["weights"])), np.float32)
+def members(strategy, trials):
+    weights = np.empty((len(trials.signs), len(strategy.state["weights"])), np.float32)
     for row, offset, sign in zip(weights, trials.offsets, trials.signs, strict=True):
-        search.write_member(offset, sign, row)
+        strategy.write_member(offset, sign, row)
     return weights.astype(float)
 
 
@@ -62,28 +62,28 @@ def test_the_es_step_is_adamw_on_the_naive_sum(mirrored, episodes):
     settings = ESSettings(
         name="es", population=8, mirrored=mirrored, episodes_per_member=episodes, weight_decay=0.5
     )
-    rng, search = np.random.default_rng(1), ESStrategy(settings, NOISE, NOISE[:20])
+    rng, strategy = np.random.default_rng(1), ESStrategy(settings, NOISE, NOISE[:20])
     weights = torch.tensor(NOISE[:20], dtype=torch.float64)
     oracle = torch.optim.AdamW([weights], settings.lr, weight_decay=0.5)
     for _ in range(5):
-        trials = search.draw(rng)
+        trials = strategy.draw(rng)
         returns = rng.integers(4, size=len(trials.signs)).astype(float)
-        noises = (members(search, trials) - search.state["weights"]) / settings.sigma
+        noises = (members(strategy, trials) - strategy.state["weights"]) / settings.sigma
         ranks = centred_ranks(returns[: 8 * episodes].reshape(8, episodes).mean(1))
         naive = sum(rank * noises[i * episodes] for i, rank in enumerate(ranks))
         weights.grad = torch.tensor(-naive / (8 * settings.sigma))
         oracle.step()
-        search.apply(Results(trials.offsets, returns))
+        strategy.apply(Results(trials.offsets, returns))
         np.testing.assert_allclose(
-            search.state["momentum"], -oracle.state[weights]["exp_avg"], atol=1e-5
+            strategy.state["momentum"], -oracle.state[weights]["exp_avg"], atol=1e-5
         )
-        np.testing.assert_allclose(search.state["weights"], weights, atol=1e-4)
+        np.testing.assert_allclose(strategy.state["weights"], weights, atol=1e-4)
 
 
 def test_a_mirrored_pair_plays_opposite_noise_on_one_seed():
-    search = ESStrategy(ESSettings(name="es", population=4, centre_episodes=1), NOISE, NOISE[:9])
-    trials = search.draw(np.random.default_rng(0))
-    plus, minus, _, _, centre = members(search, trials)
+    strategy = ESStrategy(ESSettings(name="es", population=4, centre_episodes=1), NOISE, NOISE[:9])
+    trials = strategy.draw(np.random.default_rng(0))
+    plus, minus, _, _, centre = members(strategy, trials)
     assert trials.seeds[0] == trials.seeds[1] != trials.seeds[2] == trials.seeds[3]
     assert np.array_equal(centre, NOISE[:9])
     assert plus - centre == pytest.approx(centre - minus, abs=1e-6)
@@ -96,30 +96,30 @@ def test_the_champion_takes_the_mean_of_its_steps(scaled, pulls):
     settings = HillClimbSettings(
         name="hill_climb", population=4, episodes_per_member=2, scale_by_fitness=scaled, alpha=0.25
     )
-    search, rng = HillClimbStrategy(settings, NOISE, NOISE[:9]), np.random.default_rng(0)
-    assert not search.state["weights"].any()
+    strategy, rng = HillClimbStrategy(settings, NOISE, NOISE[:9]), np.random.default_rng(0)
+    assert not strategy.state["weights"].any()
     for _ in range(2):
-        trials = search.draw(rng)
-        *mutants, champion = members(search, trials)[::2]
+        trials = strategy.draw(rng)
+        *mutants, champion = members(strategy, trials)[::2]
         assert (trials.seeds.reshape(5, 2) == trials.seeds[:2]).all()
-        search.apply(Results(trials.offsets, np.array([3, 3, 2, 0, 0, 0, 1, 2, 1, 1.0])))
+        strategy.apply(Results(trials.offsets, np.array([3, 3, 2, 0, 0, 0, 1, 2, 1, 1.0])))
         moved = [(1 - 0.25 * k) * champion + 0.25 * k * mutants[i] for i, k in pulls.items()]
-        assert search.state["weights"] == pytest.approx(np.mean(moved, axis=0), abs=1e-6)
+        assert strategy.state["weights"] == pytest.approx(np.mean(moved, axis=0), abs=1e-6)
 
 
-@each_search
+@each_strategy
 def test_constant_returns_move_nothing(algorithm):
     no_decay = {"algorithm.weight_decay": 0} if algorithm == "es" else {}
-    actor, learner = halves(tiny(algorithm, "Steady") | no_decay)
+    actor, learner = actor_and_learner(tiny(algorithm, "Steady") | no_decay)
     before = learner.policy.flat.clone()
     run_generations(learner, {0: actor}, 3)
     assert torch.equal(learner.policy.flat, before)
 
 
-@each_search
+@each_strategy
 def test_copies_stay_in_step_and_only_joiners_and_drifters_get_weights(algorithm):
     settings = tiny(algorithm, "Cue")
-    (first, learner), (second, _), (joiner, _) = (halves(settings) for _ in range(3))
+    (first, learner), (second, _), (joiner, _) = (actor_and_learner(settings) for _ in range(3))
     actors = {0: first, 1: second}
 
     def full_copies(generations, among):
@@ -130,13 +130,13 @@ def test_copies_stay_in_step_and_only_joiners_and_drifters_get_weights(algorithm
     assert full_copies(30, {0: first}) == 0  # The other has thirty generations to catch up on.
     actors[2] = joiner
     assert full_copies(20, actors) == 1
-    second.search.state["weights"][3] = np.nextafter(second.search.state["weights"][3], 9)
+    second.strategy.state["weights"][3] = np.nextafter(second.strategy.state["weights"][3], 9)
     assert (full_copies(20, actors), learner.metrics["drifts"]) == (1, 1)
-    expected = learner.search.state
+    expected = learner.strategy.state
     assert expected["weights"].any()
     assert full_copies(1, actors) == 0
     for actor in actors.values():
-        assert all(np.array_equal(actor.search.state[name], expected[name]) for name in expected)
+        assert all(np.array_equal(actor.strategy.state[name], expected[name]) for name in expected)
 
 
 def test_a_step_has_the_same_bits_without_wide_vector_instructions():
@@ -145,11 +145,11 @@ import numpy as np
 from learner.algorithms.es import *
 rng = np.random.default_rng(0)
 noise = rng.standard_normal(9999, np.float32)
-search = ESStrategy(ESSettings(name="es", episodes_per_member=9), noise, noise[:999])
+strategy = ESStrategy(ESSettings(name="es", episodes_per_member=9), noise, noise[:999])
 for _ in range(50):
-    trials = search.draw(rng)
-    search.apply(Results(trials.offsets, rng.random(len(trials.offsets))))
-print(search.checksum())
+    trials = strategy.draw(rng)
+    strategy.apply(Results(trials.offsets, rng.random(len(trials.offsets))))
+print(strategy.checksum())
 """
     optional = " ".join(np.show_config("dicts")["SIMD Extensions"].get("found", []))
     checksums = {
@@ -162,17 +162,17 @@ print(search.checksum())
 def test_traffic_does_not_grow_with_the_network():
     sizes = set()
     for hidden in ([4], [200, 200]):
-        actor, learner = halves(tiny("es", "Steady") | {"network.hidden": hidden})
+        actor, learner = actor_and_learner(tiny("es", "Steady") | {"network.hidden": hidden})
         order, packet = run_generations(learner, {0: actor}, 3)[-1]
         sizes.add(len(pickle.dumps((replace(order.task, checksum=0), order.params, packet))))
     assert len(sizes) == 1
 
 
-@each_search
+@each_strategy
 @pytest.mark.parametrize("fate", ["slow", "dead"])
 def test_a_straggler_neither_stalls_nor_changes_a_generation(algorithm, fate):
     settings = tiny(algorithm, "Cue") | {"env.id": "CartPole-v1"}
-    (fast, learner), (slow, undisturbed) = halves(settings), halves(settings)
+    (fast, learner), (slow, undisturbed) = actor_and_learner(settings), actor_and_learner(settings)
     learner._clock = count().__next__
     (_, order), (_, late_order) = learner.orders([0, 1])
     learner.receive(0, serve(fast, order.params, order.task))
@@ -184,12 +184,14 @@ def test_a_straggler_neither_stalls_nor_changes_a_generation(algorithm, fate):
         assert not learner.receive(1, serve(slow, late_order.params, late_order.task))
     # Episodes differ in length here, and the step is just what it would have been.
     run_generations(undisturbed, {0: slow}, 1)
-    assert undisturbed.search.checksum() == learner.search.checksum()
+    assert undisturbed.strategy.checksum() == learner.strategy.checksum()
 
 
 def test_the_survival_bonus_is_left_out_of_fitness_but_not_of_the_score():
     settings = tiny("es", "Cue") | {"env.id": "CartPole-v1", "algorithm.weight_decay": 0}
-    actor, learner = halves(settings | {"algorithm.survival_bonus": 1})  # All that CartPole pays
+    actor, learner = actor_and_learner(
+        settings | {"algorithm.survival_bonus": 1}
+    )  # All that CartPole pays
     before, (slot, order) = learner.policy.flat.clone(), next(learner.orders([0]))
     learner.receive(slot, packet := serve(actor, order.params, order.task))
     assert learner.update()["member_return_mean"] > 7
@@ -201,7 +203,7 @@ def test_a_nan_return_names_its_actor_and_moves_nothing():
     with pytest.raises(troupe.RunError, match=r"(?s)Actor 0 .* reward on step 5"):
         train("run", tiny("es", "Faulty", fault="reward"))
     assert checkpoints.load_newest(Path("run/checkpoints")).learner["version"] == 0
-    actor, learner = halves(tiny("es", "Steady"))
+    actor, learner = actor_and_learner(tiny("es", "Steady"))
     ((_, order),) = learner.orders([7])
     packet = serve(actor, order.params, order.task)
     packet.payload.returns[0] = np.nan
@@ -209,7 +211,7 @@ def test_a_nan_return_names_its_actor_and_moves_nothing():
         learner.receive(7, packet)
 
 
-@each_search
+@each_strategy
 def test_an_endless_env_cannot_hang_a_generation(algorithm):
     small = {"algorithm.population": 2, "algorithm.episodes_per_member": 1}
     small |= {"algorithm.centre_episodes": 1} if algorithm == "es" else {}
@@ -218,7 +220,7 @@ def test_an_endless_env_cannot_hang_a_generation(algorithm):
     assert {episode["length"] for episode in lines("run", "episodes")} == {10_000}
 
 
-@each_search
+@each_strategy
 def test_the_score_and_the_saved_policy_are_the_centres(algorithm):
     settings = tiny(algorithm, "Thirteen", 10**5, length=1) | {"stop.return": -0.05}
     run = train("run", settings, {"algorithm.sigma": 0.1, "algorithm.population": 32})

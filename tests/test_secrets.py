@@ -198,7 +198,7 @@ class Head:
 def test_a_job_gets_passwords_only_as_variables(monkeypatch, command, place):
     monkeypatch.setenv("KEY", SECRET)
     head = Head()
-    monkeypatch.setattr("troupe.clusters.Cluster", lambda file: head)
+    monkeypatch.setattr("troupe.remote.clusters.Cluster", lambda file: head)
     if command == "submit":
         words = ["submit", "cluster.yaml", "cartpole-apex"]
     else:

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from actors.envs import shock_physics as physics
 from actors.envs import shock
+from actors.envs import shock_physics as physics
 
 ID = "troupe/Shock-v0"
 

@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import GRADIENT_ALGORITHMS, REPLAY_ALGORITHMS, make_policy, tiny, train
+from helpers import (
+    GRADIENT_ALGORITHMS,
+    REPLAY_ALGORITHMS,
+    action_outputs,
+    make_policy,
+    outputs_and_values,
+    tiny,
+    train,
+)
 from tiny_envs import Choices, Cue
 
 import troupe
@@ -94,7 +102,9 @@ def test_a_masked_action_is_neither_explored_nor_bootstrapped_from():
     encoded = policy.observations.encode(
         np.zeros((20_000, 3)), 20_000, np.tile([0, 1, 1], (20_000, 1))
     )
-    q_values, values = (each.detach() for each in policy(torch.from_numpy(encoded)))
+    q_values, values = (
+        each.detach() for each in outputs_and_values(policy, torch.from_numpy(encoded))
+    )
     explorer = Explorer(20_000, np.random.default_rng(0))
     shares = np.bincount(explorer.choose(q_values.numpy(), 0.2, 0)) / 20_000
     assert (shares[0], *shares[1:]) == (
@@ -138,5 +148,5 @@ def test_a_reference_batch_and_images_keep_to_the_mask_too():
     assert train("run", settings).metrics["actor_restarts"] == 0
     policy = make_policy("small_cnn", Cue.SPACES["image"][0], masked=True)
     encoded = policy.observations.encode(Cue.SPACES["image"][1](1), 1, np.array([[1, 0, 1]]))
-    assert policy.action_outputs(torch.from_numpy(encoded)).softmax(1)[0, 1] == 0
+    assert action_outputs(policy, torch.from_numpy(encoded)).softmax(1)[0, 1] == 0
     assert policy.measure(encoded).mean[:, 0, 0].tolist() == [200, 0, 50]

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import halves, tiny, train
+from helpers import action_outputs, actor_and_learner, tiny, train
 from tiny_envs import Forks
 
 import troupe
@@ -64,7 +64,7 @@ def test_value_iteration_needs_a_table():
 def exact_gradient(policy):
     """Of the expected return of `Forks`, by adding up every path."""
     gradient, total = policy.gradient_buffer(), 0
-    chances = policy.action_outputs(torch.eye(3)).softmax(-1)
+    chances = action_outputs(policy, torch.eye(3)).softmax(-1)
     for first, second in itertools.product(range(2), repeat=2):
         state = 1 + first
         rest = Forks.PAY[state][second] * Forks.GOES_ON[first]
@@ -78,7 +78,7 @@ def test_reinforce_has_the_exact_gradient_and_a_baseline_lowers_only_its_varianc
     for baseline in ("none", "mean", "value"):
         plain = {"gamma": 1, "entropy_weight": 0, "scale_rewards": False, "baseline": baseline}
         network = {"hidden": [], "normalize_observations": False}
-        actor, learner = halves(
+        actor, learner = actor_and_learner(
             tiny("reinforce", "Forks")
             | {"algorithm": plain | {"name": "reinforce"}, "network": network, "actors.envs": 32}
         )
@@ -113,15 +113,18 @@ def test_the_q_critic_learns_the_q_values_of_its_policy():
         "algorithm.lr": 0.01,
     }
     run = train("run", tiny("q_actor_critic", "Forks", 20_000), plain | settle)
-    outputs, values = troupe.load_policy(run.path)._policy.with_advantages(torch.eye(3), None)
-    chances, expected = outputs[:, 0].softmax(-1), torch.tensor(Forks.PAY, dtype=torch.float)
+    heads, _ = troupe.load_policy(run.path)._policy(torch.eye(3))
+    chances, expected = heads["action"].softmax(-1), torch.tensor(Forks.PAY, dtype=torch.float)
     expected[0] += torch.tensor(Forks.GOES_ON) * (chances * expected).sum(1)[1:]
-    torch.testing.assert_close(values[:, None] + outputs[:, 1], expected, atol=0.4, rtol=0)
+    torch.testing.assert_close(
+        heads["value"][:, None] + heads["advantages"], expected, atol=0.4, rtol=0
+    )
 
 
 def test_a2c_applies_the_mean_of_one_fresh_gradient_from_each_live_actor():
-    actor, learner = halves(tiny("a2c", "Cue"))
-    learner.optimizer.step = lambda *rates: 0
+    actor, learner = actor_and_learner(tiny("a2c", "Cue"))
+    optimizer = learner.trainers["policy"].optimizer
+    optimizer.apply = lambda: 0
     packets = {
         slot: serve(actor, order.params, order.task) for slot, order in learner.orders([0, 1, 2])
     }
@@ -132,4 +135,4 @@ def test_a2c_applies_the_mean_of_one_fresh_gradient_from_each_live_actor():
     assert list(learner.orders([0, 1])) == []
     assert learner.update()["policy_lag_max"] == 0
     mean = np.mean([packets[slot].payload.arrays["gradient"] for slot in (0, 1)], axis=0)
-    assert learner.optimizer.gradient.numpy() == pytest.approx(mean, abs=1e-6)
+    assert optimizer.gradient.numpy() == pytest.approx(mean, abs=1e-6)

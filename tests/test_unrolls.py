@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import halves, lines, tiny, train
+from helpers import actor_and_learner, lines, tiny, train
 
 import troupe
 from actors.envs.source import EnvSource, find_env
@@ -11,9 +11,9 @@ from actors.spaces.frames import restack, unstack
 
 
 def play(settings, steps):
-    actor, _ = halves(settings | {"algorithm.unroll": steps, "algorithm.name": "impala"})
+    actor, _ = actor_and_learner(settings | {"algorithm.unroll": steps, "algorithm.name": "impala"})
     rng, actions = np.random.default_rng(0), actor.policy.actions.size
-    return actor.unroll(lambda observations: rng.integers(actions, size=len(observations)))[0]
+    return actor.unroll(lambda outputs: rng.integers(actions, size=len(outputs)))
 
 
 def atari(game, **protocol):
@@ -59,11 +59,11 @@ def test_lost_lives_and_clipping_shape_returns_but_not_the_score(monkeypatch):
             self.lives -= 1
             return self.observation_space.low, 7.0, not self.lives, False, {"lives": self.lives}
 
-    def vector(source, seeds, threads):
-        env = gym.vector.SyncVectorEnv([ThreeLives])
-        return env, *env.reset()
+    class Games(gym.vector.SyncVectorEnv):
+        def reset(self, *, seed):  # ALE takes an array of seeds.
+            return super().reset()
 
-    monkeypatch.setattr(EnvSource, "vector", vector)
+    monkeypatch.setattr(EnvSource, "vector", lambda *_: Games([ThreeLives]))
     unroll = play(atari("Breakout", life_loss=True) | {"actors.envs": 1}, 4)
     assert unroll.episodes == [(21.0, 3, None)]
     assert unroll.rewards[:, 0].tolist() == [1, 1, 1, 0]
@@ -85,9 +85,9 @@ def test_frames_sent_once_are_stacked_as_ale_stacked_them(depth, max_frames):
     protocol = {"max_frames": max_frames, "noop_max": 0, "frame_stack": depth}
     unroll = play(atari("Breakout", **protocol), 40)
     assert not unroll.valid.all()
-    for first in range(20):  # An unroll may begin anywhere, in the padding too.
-        stacks, valid = unroll.observations[first:], torch.from_numpy(unroll.valid[first:])
-        assert np.array_equal(restack(torch.from_numpy(unstack(stacks)), valid), stacks)
+    for t in range(20):  # An unroll may begin anywhere, in the padding too.
+        stacks, first = unroll.observations[t:], torch.from_numpy(unroll.first[t:])
+        assert np.array_equal(restack(torch.from_numpy(unstack(stacks)), first), stacks)
 
 
 def test_the_atari_protocol_is_applied_and_recorded():
@@ -104,5 +104,5 @@ def test_the_atari_protocol_is_applied_and_recorded():
 
 
 def test_an_envs_own_vector_class_is_used():
-    env, *_ = find_env(EnvSettings(id="CartPole-v1")).vector(np.arange(3), 1)
+    env = find_env(EnvSettings(id="CartPole-v1")).vector(3, threads=1, subsets=False)
     assert type(env).__name__ == "CartPoleVectorEnv"

@@ -23,6 +23,7 @@ def test_the_wheel_trains_a_recipe_on_ray(tmp_path):
     # It borrows the dependencies, but not the link to the checkout, which is a .pth file.
     (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
     run("venv/bin/troupe", "train", "cartpole-apex", "stop.steps=3000", "out=run")
-    check = "import actors.evaluation.atari_scores as a; print(a.__file__, a.human_normalized('pong', 14.6))"
+    check = "import actors.evaluation.atari_scores as a\n"
+    check += "print(a.__file__, a.human_normalized('pong', 14.6))"
     assert run(python, "-c", check) == f"{packages}/actors/evaluation/atari_scores.py 1.0\n"
     assert (packages / "replay_server/replay.proto").exists()
