@@ -36,9 +36,8 @@ def expand(text: str, key: str) -> str:
 
 
 def stored_form(value: tuple | np.ndarray, items: Any) -> dict[str, Any]:
-    return (
-        {_TUPLE: items} if isinstance(value, tuple) else {_ARRAY: items, "dtype": str(value.dtype)}
-    )
+    is_tuple = isinstance(value, tuple)
+    return {_TUPLE: items} if is_tuple else {_ARRAY: items, "dtype": str(value.dtype)}
 
 
 def is_stored_form(value: Any) -> bool:

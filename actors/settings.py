@@ -1,20 +1,12 @@
 """The settings of envs and networks, and the base of every settings class."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    JsonValue,
-    ValidationError,
-    ValidatorFunctionWrapHandler,
-    field_validator,
-    model_validator,
-)
+import pydantic
+from pydantic import BaseModel, BeforeValidator, Field, JsonValue, ValidationError
 
 _WORDS = {"true": True, "false": False, "null": None}
 
@@ -34,13 +26,13 @@ def _unquoted(value: Any) -> Any:
 class Settings(BaseModel):
     """Frozen and strict: an unknown key is an error, and `true` is no number."""
 
-    model_config = ConfigDict(
+    model_config = pydantic.ConfigDict(
         frozen=True, extra="forbid", strict=True, allow_inf_nan=False, serialize_by_alias=True
     )
 
-    @field_validator("*", mode="wrap")
+    @pydantic.field_validator("*", mode="wrap")
     @classmethod
-    def _may_be_quoted(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    def _may_be_quoted(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
         """JSON tools, templates and environment variables give numbers as text."""
         try:
             return validate(value)
@@ -86,7 +78,7 @@ class WrapperSettings(Settings):
     name: Name
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _from_name(cls, given: Any) -> Any:
         return {"name": given} if isinstance(given, str) else given

@@ -8,7 +8,7 @@ import logging
 import os
 import re
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import unquote
@@ -47,7 +47,7 @@ def _map_text(value: Any, change: Callable[[str, Path], Any]) -> Any:
     return _map(value, lambda leaf, path: change(leaf, path) if isinstance(leaf, str) else leaf)
 
 
-def _at(tree: Any, path: Path) -> Any:
+def at(tree: Any, path: Sequence[str | int]) -> Any:
     with suppress(LookupError, TypeError):
         for key in path:
             tree = tree[key]
@@ -83,7 +83,7 @@ def lift_passwords(tree: Tree) -> tuple[Tree, dict[str, str]]:
 
 def _lift_redis_password(tree: Tree) -> tuple[Tree, dict[str, str]]:
     """It has a variable of its own, which serves if all servers share one password."""
-    given = _at(tree, ("replay", "redis_url"))
+    given = at(tree, ("replay", "redis_url"))
     urls = given if isinstance(given, list) else [given]
     if all(isinstance(url, str) and not REFERENCE.search(url) for url in urls):
         with suppress(ValueError):
@@ -144,12 +144,12 @@ def restored(config: Tree, whole: Tree) -> Tree:
     """Undo `withheld`, with the values that `whole` has in those places."""
 
     def restore(text: str, path: Path) -> Any:
-        if text == _WITHHELD and _at(whole, path) is None:
+        if text == _WITHHELD and at(whole, path) is None:
             raise InputError(
                 f"{_dotted(path)} is left out of weight files, and no config.yaml beside this one "
                 "has it. Put that file back, or give the value again."
             )
-        return _at(whole, path) if text == _WITHHELD else text
+        return at(whole, path) if text == _WITHHELD else text
 
     return _map_text(config, restore)
 
@@ -157,7 +157,7 @@ def restored(config: Tree, whole: Tree) -> Tree:
 def hide(text: str) -> str:
     """The text with a reference in place of each secret of the experiments in hand."""
     for tree, lifted in _guarded:
-        variables = _at(tree, ("cluster", "runtime_env", "env_vars"))
+        variables = at(tree, ("cluster", "runtime_env", "env_vars"))
         passed_on = (
             [k for k, v in variables.items() if v is None] if type(variables) is dict else []
         )

@@ -73,10 +73,8 @@ class Journal:
         notes = {int(first_id): note for first_id, note in self._store.notes("insert:").items()}
         for first_id in sorted(notes):
             note = wire.InsertNote.FromString(notes.pop(first_id))
-            counts, sizes = (
-                np.frombuffer(note.counts, np.uint8),
-                np.frombuffer(note.sizes, np.uint32),
-            )
+            counts = np.frombuffer(note.counts, np.uint8)
+            sizes = np.frombuffer(note.sizes, np.uint32)
             priorities = np.frombuffer(note.priorities, np.float32) if note.priorities else None
             table.adopt(first_id, counts, sizes, priorities)
             self.inserted(first_id, table)

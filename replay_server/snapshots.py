@@ -80,10 +80,8 @@ class Snapshots:
         for shard, saved in enumerate(manifest["shards"]):
             if only not in (None, shard % shards):
                 continue
-            first_id, target = (
-                saved["first_id"],
-                shard if len(manifest["shards"]) == shards else only,
-            )
+            first_id = saved["first_id"]
+            target = shard if len(manifest["shards"]) == shards else only
             priorities = np.ones(saved["next_id"] - first_id, np.float32)
             for entry in saved["priorities"]:
                 if arrays := self._read(entry, "its priorities start afresh"):

@@ -20,37 +20,22 @@ if TYPE_CHECKING:
     from troupe.plots import plot
     from troupe.sweeps import sweep
 
-__all__ = [
-    "InputError",
-    "ReplayClient",
-    "ReplayError",
-    "Run",
-    "RunError",
-    "evaluate",
-    "export",
-    "load_policy",
-    "make_env",
-    "plot",
-    "resume",
-    "sweep",
-    "train",
-    "value_iteration",
-]
 _HOMES = {
-    "InputError": "actors.errors",
-    "RunError": "actors.errors",
-    "ReplayClient": "replay_server.client",
-    "ReplayError": "replay_server.errors",
+    **dict.fromkeys(("InputError", "RunError"), "actors.errors"),
+    **dict.fromkeys(("Run", "evaluate", "export", "load_policy", "make_env"), "troupe.api"),
+    **dict.fromkeys(("resume", "train"), "troupe.api"),
+    **dict.fromkeys(("ReplayClient", "ReplayError"), "replay_server.client"),
     "value_iteration": "learner.algorithms.value_iteration",
     "plot": "troupe.plots",
     "sweep": "troupe.sweeps",
 }
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     # Torch takes seconds to import, and neither `troupe --help` nor a replay client needs it.
     if name in __all__:
-        return getattr(importlib.import_module(_HOMES.get(name, "troupe.api")), name)
+        return getattr(importlib.import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'troupe' has no attribute {name!r}")
 
 

@@ -29,7 +29,7 @@ from cluster.run import mirror
 from cluster.run.resolution import resolve
 from cluster.run.training import Run, run_training
 from cluster.run_folder import RunFolder
-from learner.checkpoints import Checkpoint, State
+from learner.checkpoints import Checkpoint
 from troupe import experiments
 from troupe.outlets import harmless_output
 from troupe.progress import Progress
@@ -61,7 +61,7 @@ def train(
             del tree["out"]
             return resume(begun, tree, env=env, started=started)
         stored = given if experiments.is_stored_config(given) else None
-        with _resolving(tree, settings, env, stored) as resolved:
+        with _resolving(tree, settings, env, stored) as (resolved, progress):
             if resolved.learning_wrapper and not stored:
                 raise InputError(
                     f"The env is wrapped in {resolved.learning_wrapper}, whose running statistics "
@@ -78,7 +78,7 @@ def train(
             folder.require_unused(is_blank)
             with folder.lock():
                 folder.require_unused(is_blank)  # Another command may have finished meanwhile.
-                return _run(resolved, folder, None, weights, started)
+                return run_training(resolved, folder, None, weights, started, progress.show)
 
 
 def resume(
@@ -104,13 +104,16 @@ def resume(
         saved = checkpoint.run["config"]
         tree = settings_to_resume(folder, checkpoint, overrides)
         require_same_policy(saved, tree)
-        with session(tree) as (tree, given), _resolving(tree, given, env, saved) as resolved:
+        with (
+            session(tree) as (tree, given),
+            _resolving(tree, given, env, saved) as (resolved, progress),
+        ):
             if not resolved.setup.spec.fits(checkpoint.spec):
                 raise InputError(
                     "The env's spaces or the network are no longer those that the run was "
                     "trained with. Undo the change, or start a new run."
                 )
-            return _run(resolved, folder, checkpoint, {}, started)
+            return run_training(resolved, folder, checkpoint, {}, started, progress.show)
 
 
 def load_policy(run: RunPath, *, best: bool = False) -> TrainedPolicy:
@@ -121,9 +124,8 @@ def load_policy(run: RunPath, *, best: bool = False) -> TrainedPolicy:
 def make_env(run: RunPath, *, env: Factory | None = None) -> gym.Env:
     """One env that gives observations as in training. Its rewards are raw."""
     folder = RunFolder(run)
-    return _source(
-        _env_settings(folder, checkpoint := folder.load_checkpoint()), checkpoint, env
-    ).single()
+    checkpoint = folder.load_checkpoint()
+    return _source(_env_settings(folder, checkpoint), checkpoint, env).single()
 
 
 def evaluate(
@@ -174,9 +176,8 @@ def _env_settings(folder: RunFolder, checkpoint: Checkpoint) -> Tree:
     saved = {"env": checkpoint.run["config"]["env"] | {"action_mask": checkpoint.spec.masked}}
     with suppress(InputError):
         return credentials.restored(saved, {})
-    return credentials.restored(
-        saved, experiments.load(folder.config)[0] if folder.config.exists() else {}
-    )
+    whole = experiments.load(folder.config)[0] if folder.config.exists() else {}
+    return credentials.restored(saved, whole)
 
 
 def _source(settings: Tree, checkpoint: Checkpoint, factory: Factory | None) -> EnvSource:
@@ -211,22 +212,12 @@ def session(tree: Tree) -> Iterator[tuple[Tree, Experiment]]:
 @contextmanager
 def _resolving(
     tree: Tree, given: Experiment, factory: Factory | None, stored: Tree | None
-) -> Iterator[Resolved]:
-    """Within the block, the experiment's cluster is joined."""
+) -> Iterator[tuple[Resolved, Progress]]:
+    """Within the block, the experiment's cluster is joined, and messages are shown."""
     given.stop.require_limit()
     with ExitStack() as stack:
         if given.cluster.is_joined:
             stack.enter_context(joined_ray(given.cluster.address))
         keep = stack if given.cluster.address == "serial" else None
-        yield resolve(tree, factory, stored=stored, keep=keep)
-
-
-def _run(
-    resolved: Resolved,
-    folder: RunFolder,
-    resumed: Checkpoint | None,
-    weights: State,
-    started: float,
-) -> Run:
-    with Progress(resolved.experiment.stop, resolved.first_update_steps) as progress:
-        return run_training(resolved, folder, resumed, weights, started=started, show=progress.show)
+        resolved = resolve(tree, factory, stored=stored, keep=keep)
+        yield resolved, stack.enter_context(Progress(given.stop, resolved.first_update_steps))

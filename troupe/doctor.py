@@ -85,9 +85,8 @@ def check(experiment: experiments.Source, overrides: Mapping[str, Any]) -> Itera
         if not tree.get("stop"):
             yield Finding("note", "To train, set stop.steps, stop.seconds or stop.return.")
         # So that an env can be checked before there is an experiment for it.
-        tree = {"algorithm": {"name": "ppo"}, "stop": {"steps": 1}} | {
-            key: value for key, value in tree.items() if value
-        }
+        given = {key: value for key, value in tree.items() if value}
+        tree = {"algorithm": {"name": "ppo"}, "stop": {"steps": 1}} | given
         with api.session(tree) as (tree, _), ExitStack() as stack:
             stored = tree if experiments.is_stored_config(tree) else None
             for level, text in _check_experiment(resolve(tree, stored=stored, keep=stack), stack):

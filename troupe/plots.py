@@ -87,16 +87,13 @@ def plot(
     groups: dict[tuple[tuple[str, str], ...], list[NDArray]] = {}
     for folder in _folders([runs] if isinstance(runs, str | os.PathLike) else runs):
         if (curve := _curve(folder, _AXES[x][0], y)) is not None:
-            groups.setdefault(tuple(_flat(yaml_reader.read_config(folder.config))), []).append(
-                curve
-            )
+            flat = tuple(_flat(yaml_reader.read_config(folder.config)))
+            groups.setdefault(flat, []).append(curve)
     if not groups:
         raise InputError(f"No run has a value for {y} yet. Choose a key of its metrics.jsonl.")
 
-    settings, figure = (
-        list(map(dict, groups)),
-        Figure(figsize=(7, 4), dpi=130, layout="constrained"),
-    )
+    settings = list(map(dict, groups))
+    figure = Figure(figsize=(7, 4), dpi=130, layout="constrained")
     axes, lines = figure.add_subplot(), []
     for curves in groups.values():
         spread = band(curves)

@@ -75,16 +75,13 @@ class Progress(logging.Handler):
         ]
         if not now["updates"]:
             due = self._first_update_steps
-            wait = (
-                f", in about {_clock((due - steps) / rate)}" if due and rate and due > steps else ""
-            )
+            wait = f", in about {_clock(max(0, due - steps) / rate)}" if due and rate else ""
             when = f"at {due:,} steps{wait}" if due else "when a batch of episodes has ended"
             parts.append(f"first update {when}")
         left = [stop.seconds - now["seconds"]] if stop.seconds else []
         if stop.steps and rate:
             left.append((stop.steps - steps) / rate)
         if left:
-            parts.append(
-                f"{'' if stop.score is None else 'at most '}{_clock(max(0, min(left)))} left"
-            )
+            bound = "" if stop.score is None else "at most "
+            parts.append(f"{bound}{_clock(max(0, min(left)))} left")
         return "  ".join(parts)

@@ -15,9 +15,8 @@ from troupe import experiments, yaml_reader
 def settings_to_resume(folder: RunFolder, checkpoint: Checkpoint, overrides: Tree) -> Tree:
     """They come from config.yaml, so that edits to it count and are never overwritten."""
     saved = checkpoint.run["config"]
-    tree = experiments.load(
-        yaml_reader.read_config(folder.config) if folder.config.exists() else saved
-    )[0]
+    found = yaml_reader.read_config(folder.config) if folder.config.exists() else saved
+    tree = experiments.load(found)[0]
     network = tree.get("network")
     tree = tree | {"network": saved["network"] | (network if isinstance(network, dict) else {})}
     for dotted in checkpoint.run["machine_keys"]:

@@ -120,13 +120,5 @@ def read_status(folder: RunFolder) -> Status:
     if unplaced := last.get("actors_unplaced"):
         advice += f" {unplaced} actors are waiting for a node; the run's log says what is missing."
     rate = steps / seconds if seconds else 0.0
-    return Status(
-        status["state"],
-        last,
-        status["metrics_url"],
-        rate,
-        shares,
-        word,
-        advice,
-        status.get("error"),
-    )
+    state, url, error = status["state"], status["metrics_url"], status.get("error")
+    return Status(state, last, url, rate, shares, word, advice, error)

@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
 
 from actors.envs.conforming import Misfit, copied, flags, numbers, observation_reader
 from actors.envs.lookup import PORT_TO_GYMNASIUM
@@ -41,9 +42,7 @@ class Boundary(Copying):
         self._watch, self._space = watch, env.observation_space
         describe_observations(self._space)  # Refuses what cannot be read.
         self._read, self._actions = observation_reader(self._space), None
-        self.holds_mask = (
-            isinstance(self._space, gym.spaces.Dict) and MASK_KEY in self._space.spaces
-        )
+        self.holds_mask = isinstance(self._space, spaces.Dict) and MASK_KEY in self._space.spaces
         if not isinstance(env.action_space, gym.spaces.Box):
             self._actions = ActionCodec(describe_actions(env.action_space))
         # The convention of sb3-contrib

@@ -66,9 +66,8 @@ def _read(source: EnvSource, env: gym.Env) -> EnvFacts:
 def _steps_with_a_mask(env: gym.Env, actions: ActionCodec) -> bool:
     """Some envs give none until the first step."""
     with suppress(Exception):  # An actor will meet the same fault, and is there to report it.
-        return (
-            MASK_KEY in env.step(actions.decode(actions.greedy(np.zeros((1, actions.size))))[0])[4]
-        )
+        (action,) = actions.decode(actions.greedy(np.zeros((1, actions.size))))
+        return MASK_KEY in env.step(action)[4]
     return False
 
 

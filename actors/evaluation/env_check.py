@@ -42,11 +42,8 @@ def _play(envs: PlainEnvs, seed: int, steps: int) -> _Play:
     """The same random actions each time, from this seed of the env."""
     agent, ids, play = RandomAgent(envs.codecs, np.random.default_rng(0)), np.arange(1), _Play()
     seed_globals(seed)
-    seen, length, deadline = (
-        envs.reset(np.array([seed])),
-        np.zeros(1, int),
-        time.monotonic() + _SECONDS,
-    )
+    seen, length = envs.reset(np.array([seed])), np.zeros(1, int)
+    deadline = time.monotonic() + _SECONDS
     while len(play.rewards) < (steps if time.monotonic() < deadline else _LEAST_STEPS):
         require_finite(envs.codecs.observations.floats(seen), "observation", length)
         actions, started = agent.act(ids, seen)[0], time.perf_counter()

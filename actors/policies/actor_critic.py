@@ -41,10 +41,8 @@ class ActorCriticPolicy(Policy):
         if self.value_torso is not None:
             features = self.through(self.value_torso, inputs)
         if self.advantage_head:  # Centred under the policy, so that V is the policy's mean of Q
-            advantages, chances = (
-                self.advantage_head(features),
-                heads["action"].detach().softmax(-1),
-            )
+            advantages = self.advantage_head(features)
+            chances = heads["action"].detach().softmax(-1)
             heads["advantages"] = advantages - (chances * advantages).sum(-1, keepdim=True)
         return heads | {"value": self.value_head(features).squeeze(-1)}
 

@@ -43,9 +43,8 @@ class PolicyAgent:
             inputs, masks = self.policy.observations.split_arrays(observations)
             outputs = masked(self._numpy(inputs), masks)
             return self.choose(outputs), {"action": outputs}
-        rows = (
-            torch.from_numpy(ids) if self.policy.state_size and len(ids) < len(self.state) else None
-        )
+        is_part = self.policy.state_size and len(ids) < len(self.state)
+        rows = torch.from_numpy(ids) if is_part else None
         with torch.set_grad_enabled(self._keeps_graphs):
             before = self.state if rows is None else self.state[rows]
             heads, after = self.policy(torch.from_numpy(observations), before, want=self._want)

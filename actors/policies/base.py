@@ -51,9 +51,8 @@ class PolicySpec:
     options: dict[str, Any] = field(default_factory=dict)  # For any other head
 
     def observation_codec(self, mask_size: int = 0) -> ObservationCodec:
-        return ObservationCodec(
-            self.observations, min_side(self.network), mask_size, self.image_channels
-        )
+        side = min_side(self.network)
+        return ObservationCodec(self.observations, side, mask_size, self.image_channels)
 
     def fits(self, other: PolicySpec) -> bool:
         """Whether weights mean the same in both. Masks are no part of them."""

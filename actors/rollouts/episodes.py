@@ -71,12 +71,8 @@ def play(
         (over,) = (ended | (lengths >= max_length)).nonzero()
         if not len(over):
             continue
-        results: Any = (
-            scores[over],
-            lengths[over],
-            [*map(envs.final_info, over.tolist())],
-            ~ended[over],
-        )
+        infos = list(map(envs.final_info, over.tolist()))
+        results: Any = scores[over], lengths[over], infos, ~ended[over]
         for column, values in zip(played, results, strict=True):
             column[episodes[over]] = values
         episodes[over] += count

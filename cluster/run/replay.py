@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
 from actors.errors import InputError, RunError
 from actors.seeds import stream
@@ -20,19 +20,13 @@ from learner.protocol import ReplayAccess
 from replay_server import replay_pb2 as wire
 from replay_server.client import ReplayClient
 from replay_server.errors import ReplayError
-from replay_server.hosting.supervisor import ShardState, ShardSupervisor
+from replay_server.hosting.supervisor import ShardSupervisor
 from replay_server.metrics import GAUGES
 from replay_server.shard import ShardConfig
 from replay_server.snapshots import Manifest, Snapshots, files_of
 
 _TIMEOUT_S, _SNAPSHOT_TIMEOUT_S, _CHECK_S = 10.0, 20.0, 0.5
 log = logging.getLogger("troupe")
-
-
-class _ShardSupervisor(Protocol):
-    def check(self) -> ShardState: ...
-
-    def close(self) -> None: ...
 
 
 def _configs(resolved: Resolved) -> list[ShardConfig]:
@@ -58,11 +52,9 @@ def _configs(resolved: Resolved) -> list[ShardConfig]:
 
 def _supervisors(
     resolved: Resolved, host: str | None, token: str, stack: ExitStack, stop: Callable[[], bool]
-) -> list[_ShardSupervisor]:
+) -> list[Any]:
     experiment, settings = resolved.experiment, resolved.experiment.replay
-    keep: Callable[[ShardConfig], _ShardSupervisor] = partial(
-        ShardSupervisor, host=host, token=token
-    )
+    keep: Any = partial(ShardSupervisor, host=host, token=token)
     if host and experiment.cluster.is_joined and settings and settings.resources:
         from cluster.ray_backend.remote_shard import RemoteShardSupervisor
 
@@ -89,9 +81,7 @@ class RunReplay:
             self._supervisors = _supervisors(
                 resolved, host, token, stack, lambda: self._closing.is_set() or should_stop()
             )
-            shards, places, _, _ = zip(
-                *(supervisor.check() for supervisor in self._supervisors), strict=True
-            )
+            shards, places, _, _ = zip(*(each.check() for each in self._supervisors), strict=True)
         except ReplayError as error:
             raise InputError(f"replay: {error}") from error
         assert experiment.replay
@@ -211,7 +201,5 @@ class RunReplay:
         if shard in self._emptied and self._manifest:
             restored = self._snapshots.restore(self._manifest, only=shard)
             self._carried["restored"] += restored
-            log.info(
-                "Shard %d has %s transitions back from the checkpoint.", shard, f"{restored:,}"
-            )
+            log.info(f"Shard {shard} has {restored:,} transitions back from the checkpoint.")
         self._emptied.discard(shard)

@@ -16,7 +16,7 @@ from actors.spaces.descriptions import Description
 from actors.spaces.observations import ObservationCodec
 from cluster.config.schema import Experiment, ReplaySettings, Resolved
 from cluster.config.validation import Tree, did_you_mean, validate
-from cluster.credentials import with_references
+from cluster.credentials import at, with_references
 from cluster.ray_backend.env_probe import read_env
 from cluster.run.resources import choose_device, share_cores, useful_actors
 from learner.protocol import AlgorithmSettings, Plan, ReplayNeeds, Setup
@@ -25,13 +25,7 @@ from replay_server.hosting.storage import choose_store
 
 _AUTO_MAX_PIXELS = 128 * 128
 _BYTES_PER_STEP = 24  # Beside its observation
-_MACHINE_KEYS = [
-    ("actors", "count"),
-    ("actors", "envs"),
-    ("learner", "device"),
-    ("learner", "threads"),
-    ("replay", "store"),
-]
+_MACHINE_KEYS = "actors.count", "actors.envs", "learner.device", "learner.threads", "replay.store"
 
 
 def resolve(
@@ -90,11 +84,8 @@ def resolve(
     resolved = {"algorithm": algorithm, "network": network, "actors": actors, "learner": learner}
     given, replay = _replay(given, algorithm.replay_needs(source.settings.atari is not None))
     experiment = given.model_copy(update=resolved | {"env": source.settings, "replay": replay})
-    machine_keys = [
-        ".".join(key)
-        for key in _MACHINE_KEYS
-        if getattr(getattr(given, key[0]), key[1], "") == "auto"
-    ]
+    given_values = given.model_dump(include={"actors", "learner", "replay"})
+    machine_keys = [key for key in _MACHINE_KEYS if at(given_values, key.split(".")) == "auto"]
     computing: dict[str, Any] = {"precision": network.precision, "cuda_graphs": learner.cuda_graphs}
     setup = Setup(algorithm, source, spec, given.seed, int(actors.envs), **computing)
     follows = given.cluster.is_joined and given.actors.count == "auto"

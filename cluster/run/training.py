@@ -53,16 +53,13 @@ def run_training(
     folder: RunFolder,
     resumed: Checkpoint | None,
     initial_weights: State,
-    *,
     started: float,
     show: Callable[[Snapshot], None],
 ) -> Run:
     """Train until a limit or a signal, and save. The caller holds the folder's lock."""
-    experiment, tracker, before = (
-        resolved.experiment,
-        Tracker(started),
-        resumed.run if resumed else {},
-    )
+    experiment = resolved.experiment
+    tracker = Tracker(started)
+    before = resumed.run if resumed else {}
     run: State = {
         "id": before["id"] if resumed else uuid.uuid4().hex,
         "config": resolved.config | {"out": str(folder.path)},
@@ -90,6 +87,9 @@ def run_training(
         def should_stop() -> bool:
             return is_interrupted() or bool(limit_reached(experiment.stop, tracker))
 
+        def should_stop_update() -> bool:
+            return is_interrupted() or is_out_of_time(experiment.stop, tracker)
+
         # A run that is over already needs no Ray.
         was_over = bool(resumed) and should_stop()
         host = None if should_stop() else _open_cluster(experiment, stack)
@@ -107,10 +107,7 @@ def run_training(
             stack.enter_context(torch.cuda.device(experiment.learner.device))
         algorithm = find_algorithm(experiment.algorithm.name)
         tracker.steps_in_progress = pool.steps_in_progress
-        setup = replace(
-            pool.setup,
-            should_stop=lambda: is_interrupted() or is_out_of_time(experiment.stop, tracker),
-        )
+        setup = replace(pool.setup, should_stop=should_stop_update)
         learner = stack.enter_context(closing(algorithm.learner(setup, experiment.learner.device)))
         if resumed:
             learner.policy.load_state_dict(resumed.weights)
@@ -194,7 +191,7 @@ def _has_changed(task: Tree, saved_config: Tree, folder: RunFolder) -> bool:
     with suppress(InputError):
         if folder.read_status().get("task", _digest(task)) != _digest(task):
             return True
-    saved_config, _ = credentials.lift_passwords(saved_config)  # 0.3.0 stored them.
+    saved_config, _ = credentials.lift_passwords(saved_config)  # As `task` has them
     try:
         return credentials.restored(_task(saved_config), task) != task
     except InputError:

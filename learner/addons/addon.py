@@ -39,10 +39,8 @@ class Addon:
         return {}
 
     def state_dict(self) -> State:
-        return {
-            "weights": self.network.state_dict(),
-            "optimizer": self.trainer.optimizer.state_dict(),
-        }
+        optimizer = self.trainer.optimizer.state_dict()
+        return {"weights": self.network.state_dict(), "optimizer": optimizer}
 
     def load_state_dict(self, state: State) -> None:
         self.network.load_state_dict(state["weights"])

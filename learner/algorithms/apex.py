@@ -6,9 +6,7 @@ from numpy.typing import NDArray
 
 from actors.settings import NonNegative, Share
 from learner.algorithms.dqn import DQNActor, DQNLearner, QLearningSettings
-from learner.base.settings import (
-    NStep,
-)
+from learner.base.settings import NStep
 from learner.protocol import Algorithm
 
 

@@ -46,10 +46,8 @@ class QLearningSettings(OffPolicySettings):
 
     def epsilons(self, envs: NDArray, total: int, step: int) -> tuple[NDArray, NDArray]:
         """Their epsilons, and which of them play for the score: the last ones, near-greedily."""
-        epsilons, scored = (
-            self.exploration(envs, total, step),
-            envs >= total - self.scored_envs(total),
-        )
+        epsilons = self.exploration(envs, total, step)
+        scored = envs >= total - self.scored_envs(total)
         is_capped = scored & (total > 1)  # A lone env must explore too.
         return np.where(is_capped, np.minimum(epsilons, self.score_epsilon), epsilons), scored
 
@@ -111,15 +109,12 @@ class DQNLearner(BatchLearner[QLearningSettings]):
         super().__init__(setup, device)
         if self.settings.optimizer == "rmsprop":
             self.trainers["policy"].optimizer.rmsprop_epsilon = self.settings.rmsprop_epsilon
-        self.target = self.networks["target"] = setup.new_policy(device=device).requires_grad_(
-            False
-        )
-        self.target.load_state_dict(self.policy.state_dict())
+        self.networks["target"] = self.target = setup.new_policy(device=device)
+        self.target.requires_grad_(False).load_state_dict(self.policy.state_dict())
 
     def make_source(self, setup: Setup[QLearningSettings]) -> ReplaySource:
-        decode = partial(
-            to_transitions, frame_stack=setup.spec.frame_stack, gamma=self.settings.gamma
-        )
+        stack, gamma = setup.spec.frame_stack, self.settings.gamma
+        decode = partial(to_transitions, frame_stack=stack, gamma=gamma)
         return ReplaySource(setup, self.policy, decode, self.rng)
 
     def learn_from(self, batch: Batch) -> dict[str, Any]:

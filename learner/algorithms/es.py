@@ -1,6 +1,5 @@
 """Evolution strategies (Salimans et al. 2017): a gradient estimated from the ranks of returns."""
 
-from functools import partial
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
@@ -10,18 +9,9 @@ from pydantic import Field, model_validator
 from actors.agent import Arrays
 from actors.seeds import env_seeds
 from actors.settings import NonNegative, Positive, Whole
-from learner.evolution.actor import EvolutionActor
-from learner.evolution.learner import EvolutionLearner
-from learner.evolution.strategy import (
-    EvolutionSettings,
-    PopulationSize,
-    Repeats,
-    Results,
-    Strategy,
-    Trials,
-    fitness,
-)
-from learner.protocol import Algorithm
+from learner.evolution.learner import evolving
+from learner.evolution.settings import EvolutionSettings, PopulationSize, Repeats
+from learner.evolution.strategy import Results, Strategy, Trials, fitness
 
 _BETAS = np.array([0.9, 0.999], np.float32)
 
@@ -111,6 +101,4 @@ class ESStrategy(Strategy[ESSettings]):
         return {"weights": weights, "momentum": momentum, "squares": squares, "beta_powers": powers}
 
 
-ALGORITHM = Algorithm(
-    ESSettings, partial(EvolutionActor, ESStrategy), partial(EvolutionLearner, ESStrategy)
-)
+ALGORITHM = evolving(ESSettings, ESStrategy)

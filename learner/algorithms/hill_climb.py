@@ -1,6 +1,5 @@
 """Hill climbing: a champion moves towards the mutants that beat it at the same tasks."""
 
-from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -9,18 +8,9 @@ from numpy.typing import NDArray
 from actors.agent import Arrays
 from actors.seeds import env_seeds
 from actors.settings import Positive
-from learner.evolution.actor import EvolutionActor
-from learner.evolution.learner import EvolutionLearner
-from learner.evolution.strategy import (
-    EvolutionSettings,
-    PopulationSize,
-    Repeats,
-    Results,
-    Strategy,
-    Trials,
-    fitness,
-)
-from learner.protocol import Algorithm
+from learner.evolution.learner import evolving
+from learner.evolution.settings import EvolutionSettings, PopulationSize, Repeats
+from learner.evolution.strategy import Results, Strategy, Trials, fitness
 
 
 class HillClimbSettings(EvolutionSettings):
@@ -63,8 +53,4 @@ class HillClimbStrategy(Strategy[HillClimbSettings]):
         return {"weights": self.state["weights"] + step}
 
 
-ALGORITHM = Algorithm(
-    HillClimbSettings,
-    partial(EvolutionActor, HillClimbStrategy),
-    partial(EvolutionLearner, HillClimbStrategy),
-)
+ALGORITHM = evolving(HillClimbSettings, HillClimbStrategy)

@@ -7,10 +7,7 @@ from torch import Tensor
 from actors.settings import Count, Positive, Share
 from learner.base.actor import UnrollActor
 from learner.base.learner import BatchLearner
-from learner.base.settings import (
-    ActorCriticSettings,
-    UnrollSettings,
-)
+from learner.base.settings import ActorCriticSettings, UnrollSettings
 from learner.batches import Batch, outcomes_of, recurrence
 from learner.losses import clipped_surrogate_loss
 from learner.protocol import Algorithm

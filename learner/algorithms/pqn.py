@@ -9,10 +9,7 @@ from actors.policies.exploration import Explorer
 from actors.settings import Count, NonNegative, Positive, Share
 from learner.base.actor import UnrollActor
 from learner.base.learner import BatchLearner
-from learner.base.settings import (
-    AnnealedEpsilon,
-    UnrollSettings,
-)
+from learner.base.settings import AnnealedEpsilon, UnrollSettings
 from learner.batches import Batch, outcomes_of, recurrence
 from learner.losses import value_loss
 from learner.protocol import ActorContext, Algorithm, Packet, Setup

@@ -7,10 +7,7 @@ from torch import Tensor
 from actors.settings import Count, Share
 from learner.base.actor import UnrollActor
 from learner.base.learner import BatchLearner
-from learner.base.settings import (
-    ActorCriticSettings,
-    UnrollSettings,
-)
+from learner.base.settings import ActorCriticSettings, UnrollSettings
 from learner.batches import Batch, heads_over, outcomes_of
 from learner.losses import policy_gradient_loss
 from learner.protocol import Algorithm

@@ -12,10 +12,7 @@ from actors.policies.exploration import epsilon_greedy
 from actors.settings import Count, Positive, Share
 from learner.base.actor import UnrollActor
 from learner.base.learner import BatchLearner
-from learner.base.settings import (
-    AnnealedEpsilon,
-    UnrollLength,
-)
+from learner.base.settings import AnnealedEpsilon, UnrollLength
 from learner.batches import Batch, forward_over, outcomes_of
 from learner.losses import value_loss
 from learner.protocol import Algorithm, AlgorithmSettings, Packet, Plan, Setup

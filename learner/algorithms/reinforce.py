@@ -82,13 +82,8 @@ class ReinforceActor:
             baseline = {"none": 0.0, "mean": task / unit, "value": values.detach()}
             log_probs, entropy = policy.log_probs_and_entropy(heads["action"], actions)
             policy_loss = -(log_probs * (returns - baseline[settings.baseline])).mean()
-            terms = (
-                policy_loss,
-                values,
-                returns,
-                entropy,
-                torch.ones(len(returns), dtype=torch.bool),
-            )
+            valid = torch.ones(len(returns), dtype=torch.bool)
+            terms = policy_loss, values, returns, entropy, valid
             loss, metrics = actor_critic_loss(
                 settings.value_weight, settings.entropy_weight, *terms
             )

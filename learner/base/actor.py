@@ -42,11 +42,9 @@ class UnrollActor:
             setup.source, self.policy.codecs, setup.copies,
             subsets=False, threads=context.threads, on_step=on_step,
         )  # fmt: skip
-        self._unroller, self.num_envs, self._version = (
-            Unroller(envs, seeds, on_step),
-            len(seeds),
-            -1,
-        )
+        self._unroller = Unroller(envs, seeds, on_step)
+        self.num_envs = len(seeds)
+        self._version = -1
         want = ACTION_AND_VALUE if self.records_values else ACTION
         self._agent = PolicyAgent(self.policy, setup.copies, None, want, self.keeps_graphs)
 

@@ -45,9 +45,8 @@ class BatchLearner[S]:
             self._switch_on_addons(setup.settings)
         # Add-ons draw samples on the host, and a user's network may do what no graph can record.
         is_recordable = setup.spec.network in NETWORKS and not self.addons
-        self.trainers = self.make_trainers(
-            policy.flat.is_cuda and setup.cuda_graphs and is_recordable
-        )
+        graphs = policy.flat.is_cuda and setup.cuda_graphs and is_recordable
+        self.trainers = self.make_trainers(graphs)
         self.source = self.make_source(setup)
         self.publisher = Publisher(policy, self.source.publish_every, self.source.may_lag)
         self._metrics_reader = MetricsReader()
@@ -86,9 +85,7 @@ class BatchLearner[S]:
         self, batch: Batch, steps: Batch, size: int, epochs: int
     ) -> dict[str, Any]:
         """Pass over unrolls in minibatches, which also have `steps`. The metrics are the last's."""
-        steps = steps | {
-            name: batch[name][:-1] for name in ("observations", "first") if name in batch
-        }
+        steps = steps | {key: batch[key][:-1] for key in ("observations", "first") if key in batch}
         steps |= {name: batch[name] for name in ("actions", "valid", "state") if name in batch}
         metrics, is_graphed = {}, self.trainers["policy"].graphed is not None
         for part in minibatches(steps, size, epochs, self.rng, keep_invalid=is_graphed):
@@ -101,9 +98,7 @@ class BatchLearner[S]:
         for part in parts:
             total.add_(torch.tensor(part["gradient"], device=total.device), alpha=1 / len(parts))
         names = parts[0].keys() - {"gradient"}
-        return {
-            name: np.mean([part[name] for part in parts]) for name in sorted(names)
-        } | self.step()
+        return {key: np.mean([part[key] for part in parts]) for key in sorted(names)} | self.step()
 
     @property
     def trained_steps(self) -> int:
@@ -185,10 +180,8 @@ class BatchLearner[S]:
         return self.trained_steps
 
     def _update_average(self, steps: int) -> None:
-        policy, span = (
-            self.policy,
-            min(self._average_steps, _MOST_AVERAGED_SHARE * self.trained_steps),
-        )
+        policy = self.policy
+        span = min(self._average_steps, _MOST_AVERAGED_SHARE * self.trained_steps)
         if span <= steps:
             policy.average = None
         elif policy.average is None:

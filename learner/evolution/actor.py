@@ -12,7 +12,8 @@ from actors.networks.normalization import Moments
 from actors.policies.population import PopulationAgent, normalize_virtually
 from actors.policies.registry import make_policy
 from actors.rollouts.episodes import play, random_observations
-from learner.evolution.strategy import EvolutionSettings, Results, Strategy, Trials
+from learner.evolution.settings import EvolutionSettings
+from learner.evolution.strategy import Results, Strategy, Trials
 from learner.protocol import ActorContext, Packet, Params, Setup
 
 

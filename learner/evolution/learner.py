@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,11 @@ from actors.policies.population import normalize_virtually
 from actors.policies.registry import make_policy
 from actors.seeds import stream
 from learner.checkpoints import State
-from learner.evolution.actor import Assignment, Report
+from learner.evolution.actor import Assignment, EvolutionActor, Report
 from learner.evolution.generation import Generation
-from learner.evolution.strategy import EvolutionSettings, Results, Strategy, Trials
-from learner.protocol import Metrics, Order, Packet, Params, Setup
+from learner.evolution.settings import EvolutionSettings
+from learner.evolution.strategy import Results, Strategy, Trials
+from learner.protocol import Algorithm, Metrics, Order, Packet, Params, Setup
 
 _FIRST_GUESS_S = 5.0
 
@@ -62,10 +64,8 @@ class EvolutionLearner:
             if (part := self._generation.issue()) is None:
                 return
             self._open_orders[actor] = _OpenOrder(self._generation, part, self._clock())
-            yield (
-                actor,
-                self._order(actor, self._trials.select(np.s_[part :: self._generation.parts])),
-            )
+            trials = self._trials.select(np.s_[part :: self._generation.parts])
+            yield actor, self._order(actor, trials)
 
     def _order(self, actor: int, trials: Trials) -> Order:
         if self._needs_reference:
@@ -161,3 +161,9 @@ class EvolutionLearner:
 
     def close(self) -> None:
         """It holds nothing but memory."""
+
+
+def evolving(settings: type[EvolutionSettings], strategy: type[Strategy]) -> Algorithm:
+    return Algorithm(
+        settings, partial(EvolutionActor, strategy), partial(EvolutionLearner, strategy)
+    )

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from actors.agent import Arrays
+from actors.policies.base import Policy
 from actors.transfers import Download, upload
 from learner.batches import Batch
 from replay_server.client import ReplayClient
@@ -30,17 +31,16 @@ class Prefetcher:
         client: ReplayClient,
         batch_size: int,
         decode: Callable[[Arrays], Arrays],
-        device: torch.device,
-        prefetch: bool,
-        item_bytes: int = 1,
+        policy: Policy,
+        is_serial: bool,
     ) -> None:
-        """Without `prefetch` there are no threads, and so a run can be repeated."""
+        """A serial run has no threads, and so can be repeated."""
         self.waited_s = self.latency_s = 0.0
         self.client, self._batch_size, self._decode = client, batch_size, decode
-        items = min(_ITEMS_PER_FETCH, _BYTES_PER_FETCH // item_bytes)
+        items = min(_ITEMS_PER_FETCH, _BYTES_PER_FETCH // (2 * policy.observations.nbytes))
         self._fetch_size = batch_size * max(1, items // batch_size)
-        self._device = device
-        self._threads = ThreadPoolExecutor(_FETCHES_AHEAD, "troupe-replay") if prefetch else None
+        self._device = policy.flat.device
+        self._threads = None if is_serial else ThreadPoolExecutor(_FETCHES_AHEAD, "troupe-replay")
         self._fetches: deque[Future[Fetch]] = deque()
         self._batches: Fetch = []
         self._priorities: deque[tuple[NDArray, Download]] = deque()

@@ -58,12 +58,7 @@ class ReplaySource:
         restored = min(self.client.stats()["size"], replay.min_size)
         self._limiter = Limiter(replay.min_size, ratio, inserted=restored)
         self._fetcher = Prefetcher(
-            self.client,
-            settings.batch_size,
-            decode,
-            policy.flat.device,
-            prefetch=not replay.is_serial,
-            item_bytes=2 * policy.observations.nbytes,
+            self.client, settings.batch_size, decode, policy, replay.is_serial
         )
         self.close, self._busy_s = self._fetcher.close, 0.0
 
@@ -106,10 +101,8 @@ class ReplaySource:
         if priorities is not None and self._settings.prioritized:
             self._fetcher.reprioritize(priorities)
         self._limiter.sampled += self._settings.batch_size
-        self.steps, self._busy_s = (
-            self._inserted,
-            self._busy_s + time.perf_counter() - self._taken_at,
-        )
+        self.steps = self._inserted
+        self._busy_s = self._busy_s + time.perf_counter() - self._taken_at
         return results | {
             "policy_lag": self._lag,
             "replay_wait_share": waited_s / self._busy_s,

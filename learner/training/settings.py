@@ -28,9 +28,8 @@ class GradientSettings(AlgorithmSettings):
 
     def unused_keys(self) -> dict[str, str]:
         decay = {} if self.lr_decay_steps else {"lr_final_share": "algorithm.lr_decay_steps"}
-        return decay | (
-            {} if self.muon_lr else {"muon_decay_steps": "an algorithm.muon_lr above 0"}
-        )
+        muon = {} if self.muon_lr else {"muon_decay_steps": "an algorithm.muon_lr above 0"}
+        return decay | muon
 
     def lr_at(self, step: int) -> float:
         return linear_schedule(self.lr, self.lr * self.lr_final_share, self.lr_decay_steps, step)

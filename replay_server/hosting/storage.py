@@ -18,9 +18,8 @@ log = logging.getLogger("troupe")
 
 
 def choose_store(store: str, has_url: bool) -> Literal["redis", "memory"]:
-    return (
-        "redis" if store == "redis" or (store == "auto" and (has_url or find_redis())) else "memory"
-    )
+    is_redis = store == "redis" or (store == "auto" and (has_url or find_redis()))
+    return "redis" if is_redis else "memory"
 
 
 class Storage(NamedTuple):

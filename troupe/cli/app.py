@@ -15,16 +15,8 @@ import typer
 
 from troupe import recipes as recipe_files
 from troupe.cli import cluster_commands, live_commands
-from troupe.cli.common import (
-    ClusterOption,
-    DownWhenDone,
-    DryRun,
-    ExperimentWords,
-    OrResume,
-    find_users_modules,
-    reporting_errors,
-    say,
-)
+from troupe.cli.common import find_users_modules, reporting_errors, say
+from troupe.cli.options import ClusterOption, DownWhenDone, DryRun, ExperimentWords, OrResume
 from troupe.cli.replay_command import replay_server
 from troupe.outlets import harmless_output
 
@@ -61,11 +53,8 @@ def _command() -> Iterator[None]:
 def _report(run: Run) -> None:
     metrics = run.metrics
     score = "no episode yet" if metrics["return_mean"] is None else f"{metrics['return_mean']:.2f}"
-    print(
-        f"Ended by {run.stopped_by} after {metrics['env_steps']:,} steps and "
-        f"{metrics['seconds']:.0f} s. Score: {score}.",
-        file=sys.stderr,
-    )
+    spent = f"{metrics['env_steps']:,} steps and {metrics['seconds']:.0f} s"
+    say(f"Ended by {run.stopped_by} after {spent}. Score: {score}.")
     print(run.path)
 
 
@@ -122,11 +111,8 @@ def evaluate(
 
         result = api.evaluate(path, episodes, seed, max_length, best=best, video=video)
     if result.capped:
-        print(
-            f"{result.capped} of {episodes} episodes hit the cap of {result.max_length:,} steps. "
-            "--max-length changes it.",
-            file=sys.stderr,
-        )
+        cap = f"the cap of {result.max_length:,} steps"
+        say(f"{result.capped} of {episodes} episodes hit {cap}. --max-length changes it.")
     print(json.dumps(asdict(result)) if as_json else result.summary())
 
 

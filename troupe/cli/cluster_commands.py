@@ -9,15 +9,9 @@ import typer
 
 from actors.errors import InputError
 from cluster.paths import DEPLOY
-from troupe.cli.common import (
-    DownWhenDone,
-    DryRun,
-    ExperimentWords,
-    OrResume,
-    find_users_modules,
-    reporting_errors,
-    say,
-)
+from cluster.run_folder import RunFolder
+from troupe.cli.common import find_users_modules, reporting_errors, say
+from troupe.cli.options import DownWhenDone, DryRun, ExperimentWords, OrResume
 
 if TYPE_CHECKING:
     from troupe.remote.clusters import Cluster
@@ -40,7 +34,7 @@ def _open(file: Path) -> Cluster:
 
 
 def _show(plan: Iterable[str]) -> None:
-    print("\n".join(plan))
+    print(*plan, sep="\n")
 
 
 def template(where: Annotated[Template, typer.Argument(metavar="aws|gcp|machines")]) -> None:
@@ -91,8 +85,6 @@ def _send(submission: Submission, cluster: Cluster, down_when_done: bool, dry_ru
     if dry_run:
         ending = ["End the cluster once all its runs are mirrored or pulled."] * down_when_done
         return _show([*submission.plan(), *ending])
-    from cluster.run_folder import RunFolder
-
     home = submission.upload or RunFolder(Path("runs", submission.name))
     pulls = down_when_done and not submission.is_mirrored
     is_twin = submission.upload or (submission.may_exist and home.copied.exists())
@@ -125,8 +117,6 @@ def pull(
     dry_run: DryRun = False,
 ) -> None:
     """Fetch runs from a cluster, live ones too, and print their folders."""
-    from cluster.run_folder import RunFolder
-
     cluster = _open(file)
     for run in [cluster.find(name) for name in names or []] or cluster.runs():
         folder = RunFolder(to / run["name"])

@@ -9,16 +9,15 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from actors.errors import InputError, RunError
 from cluster import controls
-from troupe.cli.common import ClusterOption, reporting_errors, say
-
-if TYPE_CHECKING:
-    from cluster.run_folder import RunFolder
+from cluster.run_folder import RunFolder
+from troupe.cli.common import reporting_errors, say
+from troupe.cli.options import ClusterOption
 
 _RUN_HELP = "A run folder; with --cluster, a run's name."
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help=_RUN_HELP)]
@@ -39,14 +38,8 @@ def _on_head(
     raise typer.Exit(remote.head.run("troupe", command, *options, "--", name, *words))
 
 
-def _folder(run: Path) -> RunFolder:
-    from cluster.run_folder import RunFolder
-
-    return RunFolder(run)
-
-
 def _live(run: Path) -> RunFolder:
-    folder = _folder(run)
+    folder = RunFolder(run)
     if (state := folder.read_status()["state"]) != "running":
         raise InputError(
             f"{folder.path} is not running but {state}. troupe resume goes on with it."
@@ -91,7 +84,7 @@ def status(
     elif run:
         from troupe.status import read_status
 
-        found = read_status(_folder(run))
+        found = read_status(RunFolder(run))
         print(json.dumps(asdict(found)) if as_json else found.summary())
     else:
         raise InputError("Give a run folder, or --cluster.")
@@ -133,7 +126,7 @@ def logs(
     """Print what a submitted run has said."""
     if cluster:
         _on_head(cluster, "logs", run, options=("-f",) * follow)
-    if not (folder := _folder(run)).log.exists():
+    if not (folder := RunFolder(run)).log.exists():
         raise InputError(
             f"{folder.path} has no log. Only submitted runs do; others print to stderr."
         )

@@ -75,16 +75,8 @@ def replay_server(
             raise ReplayError("Give both --tls-cert and --tls-key, or neither.")
         tls = (tls_key.read_bytes(), tls_cert.read_bytes()) if tls_key and tls_cert else None
         check_exposure(host, token)
-        config = ShardConfig(
-            capacity,
-            max_bytes,
-            alpha,
-            min_size,
-            samples_per_insert,
-            store.value,
-            redis_url,
-            password,
-        )
+        limits = capacity, max_bytes, alpha, min_size, samples_per_insert
+        config = ShardConfig(*limits, store.value, redis_url, password)
         with ExitStack() as stack:
             shard = stack.enter_context(open_shard(config))
             address = stack.enter_context(serve(shard, host, port, token, tls))

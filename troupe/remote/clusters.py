@@ -49,11 +49,8 @@ class Cluster:
             yield f"Use the head {settings['head_ip']} and the workers {settings['worker_ips']}."
         for name, each in config.get("available_node_types", {}).items():
             most = each.get("max_workers", config.get("max_workers"))
-            count = (
-                1
-                if name == config.get("head_node_type")
-                else f"{each.get('min_workers', 0)} to {most}"
-            )
+            is_head = name == config.get("head_node_type")
+            count = 1 if is_head else f"{each.get('min_workers', 0)} to {most}"
             kind = each["node_config"].get("InstanceType") or each["node_config"].get("machineType")
             yield f"Start {count} of {name} ({kind}) on {settings['type']}."
         yield "Copy troupe, its requirements and Ray's token to every node."

@@ -60,9 +60,8 @@ class Submission:
         self._runtime_env: dict[str, Any] = {"env_vars": variables}
         if pip := settings.requirements():
             self._runtime_env["pip"] = pip
-        self._shown_pip = credentials.lift_passwords({"pip": list(map(credentials.hide, pip))})[0][
-            "pip"
-        ]
+        shown = credentials.lift_passwords({"pip": list(map(credentials.hide, pip))})[0]
+        self._shown_pip = shown["pip"]
 
     @classmethod
     def new(cls, experiment: str | None, overrides: Tree, or_resume: bool) -> Submission:
