@@ -36,8 +36,9 @@ def expand(text: str, key: str) -> str:
 
 
 def stored_form(value: tuple | np.ndarray, items: Any) -> dict[str, Any]:
-    is_tuple = isinstance(value, tuple)
-    return {_TUPLE: items} if is_tuple else {_ARRAY: items, "dtype": str(value.dtype)}
+    if isinstance(value, tuple):
+        return {_TUPLE: items}
+    return {_ARRAY: items, "dtype": str(value.dtype)}
 
 
 def is_stored_form(value: Any) -> bool:

@@ -12,7 +12,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from filelock import FileLock, Timeout
 from ruamel.yaml import YAML
 
 from actors.errors import InputError, RunError
@@ -84,6 +83,8 @@ class RunFolder:
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Be the only command that writes here. The lock dies with its process."""
+        from filelock import FileLock, Timeout  # It loads asyncio, which would slow `--help`.
+
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             held = FileLock(self.path / ".lock").acquire(timeout=0.3)  # `is_live` may hold it.
