@@ -158,6 +158,7 @@ class CheckpointSettings(Settings):
 class MetricsSettings(Settings):
     host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
     port: Annotated[Whole, Field(le=65_535)] | None = None
+    trackers: list[Literal["wandb", "mlflow"]] = Field(default_factory=list)
     max_log_mb: Positive | None = 200.0
 
 

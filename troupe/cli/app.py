@@ -2,11 +2,7 @@
 
 import json
 import os
-import shlex
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from troupe import recipes as recipe_files
-from troupe.cli import cluster_commands, live_commands
-from troupe.cli.common import find_users_modules, reporting_errors, say
+from troupe.cli import cluster_commands, comparing_commands, live_commands
+from troupe.cli.common import running, say
 from troupe.cli.options import ClusterOption, DownWhenDone, DryRun, ExperimentWords, OrResume
 from troupe.cli.replay_command import replay_server
 from troupe.outlets import harmless_output
@@ -36,20 +32,6 @@ RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder."
 BestOption = Annotated[bool, typer.Option("--best", help="Take the best policy, not the newest.")]
 
 
-@contextmanager
-def _command() -> Iterator[None]:
-    """Load troupe, keep stdout for results, and turn failures into messages and exit statuses."""
-    find_users_modules()
-    from cluster.signals import Interrupted
-
-    try:
-        with reporting_errors(), redirect_stdout(sys.stderr):
-            yield
-    except Interrupted as stop:
-        say(f"Stopped and saved. To go on: {shlex.join(['troupe', 'resume', str(stop.path)])}")
-        raise typer.Exit(128 + stop.signum) from None
-
-
 def _report(run: Run) -> None:
     metrics = run.metrics
     score = "no episode yet" if metrics["return_mean"] is None else f"{metrics['return_mean']:.2f}"
@@ -62,7 +44,7 @@ def _report(run: Run) -> None:
 @harmless_output()
 def train(words: ExperimentWords = None, or_resume: OrResume = False) -> None:
     """Train an experiment, and print its run folder."""
-    with _command():
+    with running():
         from troupe import api, experiments
 
         run = api.train(
@@ -88,7 +70,7 @@ def resume(
         return cluster_commands.resume(path, words or [], cluster, down_when_done, dry_run)
     if down_when_done or dry_run:
         raise typer.BadParameter("--down-when-done and --dry-run go with --cluster.")
-    with _command():
+    with running():
         from troupe import api, experiments
 
         run = api.resume(path, experiments.parse_overrides(words or []), started=_STARTED)
@@ -106,7 +88,7 @@ def evaluate(
     video: Annotated[Path | None, typer.Option(help="Film one episode: .mp4 or .gif.")] = None,
 ) -> None:
     """Score a run's policy on fresh episodes."""
-    with _command():
+    with running():
         from troupe import api
 
         result = api.evaluate(path, episodes, seed, max_length, best=best, video=video)
@@ -123,7 +105,7 @@ def export(
     best: BestOption = False,
 ) -> None:
     """Write a run's policy as one ONNX file: raw observations in, actions out."""
-    with _command():
+    with running():
         from troupe import api
 
         api.export(path, file, best=best)
@@ -131,46 +113,9 @@ def export(
 
 
 @app.command()
-def plot(
-    paths: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs, or sweeps of them.")],
-    file: Annotated[Path, typer.Option("-o", "--output", help="A .png, .svg or .pdf file.")],
-    x: Annotated[str, typer.Option(help="steps or seconds.")] = "steps",
-    y: Annotated[str, typer.Option(help="Any key of metrics.jsonl.")] = "return_mean",
-) -> None:
-    """Draw learning curves. Runs that differ only in their seeds share a line and a band."""
-    with _command():
-        from troupe import plots
-
-        plots.plot(paths, file, x=x, y=y)
-    print(file)
-
-
-@app.command()
-@harmless_output()
-def sweep(
-    words: ExperimentWords = None,
-    seeds: Annotated[
-        int, typer.Option(help="Runs per setting, from the experiment's seed up.")
-    ] = 3,
-    grid: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=[A,B]", help="Values to try. Repeat it for more keys."),
-    ] = None,
-) -> None:
-    """Train every combination of values with several seeds, and compare them."""
-    with _command():
-        from troupe import experiments, sweeps
-
-        values = experiments.parse_overrides(grid or [])
-        result = sweeps.sweep(*experiments.parse_words(words or []), grid=values, seeds=seeds)
-    print(f"{result.table()}\n\n{result.path}")
-    raise typer.Exit(1 if result.failures else 0)
-
-
-@app.command()
 def doctor(words: ExperimentWords = None) -> None:
     """Check this machine, and an experiment and its env, and say what to fix."""
-    with _command():
+    with running():
         from troupe import doctor, experiments
 
         findings = list(doctor.check(*experiments.parse_words(words or [])))
@@ -178,7 +123,7 @@ def doctor(words: ExperimentWords = None) -> None:
     raise typer.Exit(2 if any(finding.level == "fix" for finding in findings) else 0)
 
 
-for command in (*live_commands.COMMANDS, *cluster_commands.COMMANDS):
+for command in (*comparing_commands.COMMANDS, *live_commands.COMMANDS, *cluster_commands.COMMANDS):
     app.command()(command)
 app.command(name="replay-server")(replay_server)
 

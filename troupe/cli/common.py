@@ -1,9 +1,10 @@
 """What the commands share. It must load quickly."""
 
 import gc
+import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import typer
@@ -35,3 +36,17 @@ def find_users_modules() -> None:
 
 def say(text: str) -> None:
     print(text, file=sys.stderr)
+
+
+@contextmanager
+def running() -> Iterator[None]:
+    """Load troupe, keep stdout for results, and turn failures into messages and exit statuses."""
+    find_users_modules()
+    from cluster.signals import Interrupted
+
+    try:
+        with reporting_errors(), redirect_stdout(sys.stderr):
+            yield
+    except Interrupted as stop:
+        say(f"Stopped and saved. To go on: {shlex.join(['troupe', 'resume', str(stop.path)])}")
+        raise typer.Exit(128 + stop.signum) from None
