@@ -1,11 +1,12 @@
 """What chooses the actions of a batch of envs."""
 
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 type Arrays = dict[str, NDArray]
+Mode = Literal["greedy", "sampled"]  # How a trained policy chooses its actions
 type Ids = NDArray[np.intp]  # The numbers of some envs of a batch, in ascending order
 
 
