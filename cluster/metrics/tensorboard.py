@@ -12,6 +12,31 @@ from tensorboardX.proto.summary_pb2 import Summary
 
 from cluster.metrics.tracker import Snapshot
 
+# A chart gets a point each time the run has grown by this share, so a week takes 7,000.
+POINT_SPACING = 1e-3
+_ROLLOUT = {"return_mean", "length_mean", "episodes", "env_steps", "steps_in_progress"}
+
+
+def grouped(snapshot: Snapshot) -> dict[str, float]:
+    """The metrics that have a value, named GROUP/NAME, by which viewers arrange their charts."""
+    return {_tag(name): value for name, value in snapshot.items() if value is not None}
+
+
+def _tag(name: str) -> str:
+    if "/" in name:
+        return name
+    if name.startswith(("eval_", "replay_")):
+        return name.replace("_", "/", 1)
+    if name in _ROLLOUT:
+        return f"rollout/{name}"
+    if name == "seconds":
+        return "time/seconds"
+    if name.startswith(("actors", "actor_restarts", "checkpoint_")) or name.endswith(
+        ("_bytes", "_packets")
+    ):
+        return f"system/{name}"
+    return f"train/{name}"
+
 
 class TensorBoardLog:
     def __init__(self, folder: Path, resumed_at_step: int | None) -> None:

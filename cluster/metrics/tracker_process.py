@@ -1,0 +1,104 @@
+"""The process that feeds one experiment tracker, and holds metrics back while that is down.
+
+It reads lines of JSON: the client's arguments, then points, then the run's last state.
+"""
+
+import json
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from functools import partial
+
+from cluster.metrics.tracker_clients import CLIENTS, Client, Point
+
+MAX_WAITING_POINTS = 2000
+RETRY_S, SLOW_S, ORPHAN_TIMEOUT_S = 15.0, 60.0, 10.0
+
+
+class Sender:
+    def __init__(self, connect: Callable[[], Client], complain: Callable[[str], None]) -> None:
+        self._connect, self._complain = connect, complain
+        self._waiting: list[Point] = []
+        self._state: str | None = None
+        self._changed, self._answered_at = threading.Condition(), time.monotonic()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def add(self, point: Point) -> None:
+        with self._changed:
+            if len(self._waiting) >= MAX_WAITING_POINTS:
+                del self._waiting[1::2]  # The curves then get coarser, but have no gap.
+            if not self._waiting:
+                self._answered_at = time.monotonic()
+            self._waiting.append(point)
+            self._changed.notify()
+        if time.monotonic() - self._answered_at > SLOW_S:
+            self._complain(f"it has not answered for {SLOW_S:.0f} s")
+
+    def close(self, state: str, timeout_s: float) -> bool:
+        """Whether the sending ended in time."""
+        with self._changed:
+            self._state = state
+            self._changed.notify()
+        self._thread.join(timeout_s)
+        return not self._thread.is_alive()
+
+    def _run(self) -> None:
+        client = None
+        while True:
+            is_last_try = self._state is not None
+            try:
+                client = client or self._connect()
+                self._drain(client)
+                return
+            except Exception as error:
+                self._complain(" ".join(f"{type(error).__name__}: {error}".split())[:300])
+            if is_last_try:
+                return
+            with self._changed:
+                self._changed.wait_for(lambda: self._state, RETRY_S)
+
+    def _drain(self, client: Client) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._state)
+                points = self._waiting[:20]
+            if not points:
+                return client.close(self._state or "failed")
+            client.write(points)
+            with self._changed:
+                self._waiting = [point for point in self._waiting if point not in points]
+                self._answered_at = time.monotonic()
+
+
+def main(name: str) -> None:
+    complaints = [os.dup(1)]
+    os.dup2(2, 1)  # What the library prints goes to the log.
+    lines = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # A prompt for a key must not read our lines.
+    os.nice(5)
+
+    def complain(reason: str) -> None:
+        if complaints:  # Only the first is told, so that the log stays small.
+            pipe = complaints.pop()
+            print(traceback.format_exc() if sys.exception() else reason, file=sys.stderr)
+            os.write(pipe, f"{reason}\n".encode())
+
+    sender = Sender(partial(CLIENTS[name], **json.loads(next(lines))), complain)
+    state = "failed"  # Unless the run lives to say otherwise
+    for line in lines:
+        if not line.endswith(b"\n"):
+            break
+        message = json.loads(line)
+        if "state" in message:
+            state = message["state"]
+            break
+        sender.add(message)
+    os._exit(0 if sender.close(state, ORPHAN_TIMEOUT_S) else 1)  # Exit hooks may hang as well.
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
