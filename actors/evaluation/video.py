@@ -21,7 +21,7 @@ MAX_GIF_FRAMES, _MAX_GIF_FPS = 2000, 50
 
 def _frames(policy: TrainedPolicy, env: gym.Env, source: EnvSource, seed: int) -> Iterator[NDArray]:
     (observation, info), terminated, truncated = env.reset(seed=seed), False, False
-    policy.reset()
+    policy.reset(seed)
     for steps in itertools.count():
         frame: object = env.render()
         if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[2] not in (3, 4):
