@@ -1,27 +1,27 @@
 """Reporting a run to Weights & Biases and MLflow.
 
 Each tracker has a process of its own. Its library therefore cannot hold up training, nor touch the
-terminal, the signals or the random generators, and it can be ended when it hangs.
+terminal, the signals or the random generators, and it may go on sending after the run.
 """
 
 import json
 import logging
 import os
-import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
 from actors.errors import InputError
 from cluster.metrics.tensorboard import POINT_SPACING, grouped
 from cluster.metrics.tracker import Snapshot
+from cluster.metrics.tracker_process import GRACE_S
 from cluster.run_folder import RunFolder
 
-CLOSE_TIMEOUT_S = 10.0
+CLOSE_TIMEOUT_S = 5.0
 _MAX_UNSENT_BYTES = 1 << 20
 _NO_TELEMETRY = {"WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
 log = logging.getLogger("troupe")
@@ -115,18 +115,18 @@ class _TrackerProcess:
     def close(self, deadline: float) -> None:
         if not self._child:
             return
-        with self._child:
-            try:
-                while self._child.poll() is None and time.monotonic() < deadline:
-                    self._exchange()
-                    time.sleep(0.02)
-                self._exchange()
-                if self._child.returncode != 0:
-                    self._warn("it did not take the end of the run")
-            finally:
-                if self._child.poll() is None:
-                    with suppress(OSError):
-                        os.killpg(self._child.pid, signal.SIGKILL)
+        while self._child.poll() is None and time.monotonic() < deadline:
+            self._exchange()
+            time.sleep(0.02)
+        self._exchange()
+        self._input.close()
+        self._output.close()
+        if self._child.returncode is None:
+            # It is not killed, which could leave MLflow's local database half made.
+            self._warn(f"sending goes on in the background for up to {GRACE_S:.0f} s")
+            threading.Thread(target=self._child.wait, daemon=True).start()
+        elif self._child.returncode:
+            self._warn("its process ended")
 
     def _exchange(self) -> None:
         if complaint := self._output.read(4096):
@@ -141,7 +141,7 @@ class _TrackerProcess:
     def _warn(self, reason: str) -> None:
         if not self._warned:
             log.warning(
-                "The %s tracker may miss metrics: %s. Training is not affected. See %s.",
+                "The %s tracker is behind: %s. Training is not affected. See %s.",
                 *(self._name, reason.rstrip("."), self._log_path),
             )
         self._warned = True

@@ -12,6 +12,7 @@ from cluster.config.schema import MetricsSettings
 from cluster.metrics.tracker import COUNTERS, INFO_PREFIX, REPLAY_COUNTS, TIME_PREFIX, Tracker
 from replay_server.exporter import export
 
+_CUSTOM_PREFIX = "custom/"
 _RENAMED = {"actors": "actors_alive", "seconds": "run_seconds"}
 _COUNTERS = {*COUNTERS, *(f"replay_{name}" for name in (*REPLAY_COUNTS, "unsent"))}
 
@@ -19,19 +20,22 @@ _COUNTERS = {*COUNTERS, *(f"replay_{name}" for name in (*REPLAY_COUNTS, "unsent"
 def _families(tracker: Tracker) -> Iterator[Metric]:
     # The user's keys are any text, so they go in a label and not in a name.
     infos = GaugeMetricFamily("troupe_episode_info", "Means of env.info_keys", labels=["key"])
+    customs = GaugeMetricFamily("troupe_custom", "Metrics logged by callbacks", labels=["key"])
     times = CounterMetricFamily(
         "troupe_time_seconds", "Where each role's time goes", labels=["role", "activity"]
     )
     for key, value in tracker.snapshot().items():
         if key.startswith(INFO_PREFIX):
             infos.add_metric([key.removeprefix(INFO_PREFIX)], value)
+        elif key.startswith(_CUSTOM_PREFIX):
+            customs.add_metric([key.removeprefix(_CUSTOM_PREFIX)], value)
         elif key.startswith(TIME_PREFIX):
             times.add_metric(key.removeprefix(TIME_PREFIX).split("_", 1), value)
         elif value is not None:
             family = CounterMetricFamily if key in _COUNTERS else GaugeMetricFamily
             name = re.sub(r"\W", "_", _RENAMED.get(key, key), flags=re.ASCII)
             yield family(f"troupe_{name}", f"{key} in metrics.jsonl", value)
-    yield from (infos, times)
+    yield from (infos, customs, times)
 
 
 @contextmanager

@@ -38,11 +38,11 @@ class WandbClient:
         self._run = wandb.init(id=run_id, resume="allow", settings=settings)
         self._run.config.update(config, allow_val_change=True)
         # W&B drops a point whose own step goes back, as that of a resume may.
-        self._run.define_metric("*", step_metric="env_steps")
+        self._run.define_metric("*", step_metric="rollout/env_steps")
 
     def write(self, points: list[Point]) -> None:
         for point in points:
-            self._run.log(point["metrics"] | {"env_steps": point["step"]})
+            self._run.log(point["metrics"] | {"_timestamp": point["time"]})
 
     def close(self, state: str) -> None:
         self._run.summary["state"] = state
@@ -51,6 +51,8 @@ class WandbClient:
 
 class MlflowClient:
     def __init__(self, folder: str, run_id: str, config: dict[str, Any]) -> None:
+        # Its own seven retries would hide the cause of a failure for minutes.
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
         import mlflow
         from mlflow.entities import Param, RunTag
 
@@ -72,9 +74,17 @@ class MlflowClient:
         client.log_batch(self._id, params=new, tags=changed, synchronous=True)
 
     def _experiment_id(self) -> str:
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "troupe")
-        experiment = self._client.get_experiment_by_name(name)
-        return experiment.experiment_id if experiment else self._client.create_experiment(name)
+        from mlflow import MlflowException
+
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "troupe"
+        if experiment := self._client.get_experiment_by_name(name):
+            return experiment.experiment_id
+        try:
+            return self._client.create_experiment(name)
+        except MlflowException:  # Runs that start together all try.
+            if experiment := self._client.get_experiment_by_name(name):
+                return experiment.experiment_id
+            raise
 
     def write(self, points: list[Point]) -> None:
         from mlflow.entities import Metric

@@ -3,19 +3,23 @@
 It reads lines of JSON: the client's arguments, then points, then the run's last state.
 """
 
+import fcntl
 import json
 import os
+import re
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 
 from cluster.metrics.tracker_clients import CLIENTS, Client, Point
 
 MAX_WAITING_POINTS = 2000
-RETRY_S, SLOW_S, ORPHAN_TIMEOUT_S = 15.0, 60.0, 10.0
+SLOW_S = 60.0  # A tracker that is silent for this long is reported.
+GRACE_S = 60.0  # The time left for sending once the run has ended
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 5.0, 600.0
+_BATCH_POINTS = 20
 
 
 class Sender:
@@ -47,7 +51,7 @@ class Sender:
         return not self._thread.is_alive()
 
     def _run(self) -> None:
-        client = None
+        client, retry_s = None, _FIRST_RETRY_S
         while True:
             is_last_try = self._state is not None
             try:
@@ -55,17 +59,18 @@ class Sender:
                 self._drain(client)
                 return
             except Exception as error:
-                self._complain(" ".join(f"{type(error).__name__}: {error}".split())[:300])
+                self._complain(f"{type(error).__name__}: {error}")
             if is_last_try:
                 return
             with self._changed:
-                self._changed.wait_for(lambda: self._state, RETRY_S)
+                self._changed.wait_for(lambda: self._state, retry_s)
+            retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
 
     def _drain(self, client: Client) -> None:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting or self._state)
-                points = self._waiting[:20]
+                points = self._waiting[:_BATCH_POINTS]
             if not points:
                 return client.close(self._state or "failed")
             client.write(points)
@@ -75,19 +80,27 @@ class Sender:
 
 
 def main(name: str) -> None:
-    complaints = [os.dup(1)]
+    unused_pipe = [os.dup(1)]
     os.dup2(2, 1)  # What the library prints goes to the log.
     lines = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # A prompt for a key must not read our lines.
-    os.nice(5)
+    arguments = json.loads(next(lines))
+
+    def connect() -> Client:
+        with suppress(OSError):  # Wait for the start before a resume, which may still be sending.
+            fcntl.flock(sys.stderr, fcntl.LOCK_EX)
+        return CLIENTS[name](**arguments)
 
     def complain(reason: str) -> None:
-        if complaints:  # Only the first is told, so that the log stays small.
-            pipe = complaints.pop()
-            print(traceback.format_exc() if sys.exception() else reason, file=sys.stderr)
-            os.write(pipe, f"{reason}\n".encode())
+        """Only the first complaint is passed on."""
+        line = re.sub(r"://\S+@", "://", " ".join(reason.split()))  # Without a URL's password
+        with suppress(IndexError, OSError):
+            pipe = unused_pipe.pop()
+            with suppress(OSError):
+                os.write(pipe, f"{line[:200]}\n".encode())
+            print(line, file=sys.stderr)
 
-    sender = Sender(partial(CLIENTS[name], **json.loads(next(lines))), complain)
+    sender = Sender(connect, complain)
     state = "failed"  # Unless the run lives to say otherwise
     for line in lines:
         if not line.endswith(b"\n"):
@@ -97,7 +110,7 @@ def main(name: str) -> None:
             state = message["state"]
             break
         sender.add(message)
-    os._exit(0 if sender.close(state, ORPHAN_TIMEOUT_S) else 1)  # Exit hooks may hang as well.
+    os._exit(0 if sender.close(state, GRACE_S) else 1)  # Exit hooks may hang as well.
 
 
 if __name__ == "__main__":
