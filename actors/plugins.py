@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import itertools
 import platform
 import site
 import sys
@@ -56,10 +57,39 @@ def find(reference: str, key: str, kind: type, description: str) -> Any:
     module, _, name = reference.partition(":")
     found = getattr(import_module(module, key), name, from_main.get(reference))
     if not (isinstance(found, kind) or (isinstance(found, type) and issubclass(found, kind))):
-        raise InputError(f"{key}: {module} has no {description} called {name}.")
+        remedy = " Define it first, or keep it in a module of its own." * (module == "__main__")
+        raise InputError(f"{key}: {module} has no {description} called {name}.{remedy}")
     if module == "__main__":
         from_main[reference] = found
     return found
+
+
+def name_of(thing: Any) -> str:
+    """The `module:Name` by which `find` finds this very class or object.
+
+    What no module holds, such as a class made in a function, gets a name for this process only.
+    """
+    name = getattr(thing, "__name__", type(thing).__name__)
+    if isinstance(thing, type):
+        places = [(thing.__module__, name)]
+    else:  # `__main__` comes last, since it may only have imported the object.
+        files = {
+            key: getattr(each, "__dict__", {}).get("__file__")
+            for key, each in sys.modules.copy().items()
+        }
+        modules = [key for key, file in files.items() if key[:2] != "__" and is_users(file)]
+        # A notebook keeps recent outputs under names like `_`, which soon mean something else.
+        places = [
+            (module, key)
+            for module in (*modules, "__main__")
+            for key in vars(sys.modules[module])
+            if key[:1] != "_"
+        ]
+    for module, key in places:
+        if getattr(sys.modules.get(module), key, None) is thing:
+            return f"{module}:{key}"
+    numbered = (f"__main__:{name}-{number}" for number in itertools.count(1))
+    return next(each for each in numbered if from_main.setdefault(each, thing) is thing)
 
 
 def parameters(function: Any) -> inspect.Signature:

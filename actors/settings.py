@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import BaseModel, BeforeValidator, Field, JsonValue, ValidationError
 
+LOG_STD_INIT = -0.5
 _WORDS = {"true": True, "false": False, "null": None}
 
 
@@ -57,6 +58,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Auto = Literal["auto"]
 Precision = Literal["auto", "float32", "bfloat16"]
 Channels = Literal["auto", "first", "last", "shorter"]
+Activation = Literal["auto", "tanh", "relu", "leaky_relu", "elu", "gelu", "silu"]
 Name = Annotated[str, Field(min_length=1)]
 
 
@@ -103,6 +105,8 @@ class NetworkSettings(Settings):
     image_channels: Channels = "auto"
     max_pixels: Count | Auto | None = "auto"
     hidden: Annotated[list[Annotated[Count, Field(le=16_384)]], Field(max_length=64)] | None = None
+    activation: Activation = "auto"
+    log_std_init: Annotated[float, Field(ge=-20, le=5)] = LOG_STD_INIT
     normalize_observations: bool = True
     lstm: bool = False
     lstm_size: Annotated[Count, Field(le=8192)] = 64

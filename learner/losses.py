@@ -18,6 +18,14 @@ def value_loss(values: Tensor, targets: Tensor, valid: Tensor) -> Tensor:
     return 0.5 * masked_mean((values - targets).where(valid, 0.0).square(), valid)
 
 
+@torch.no_grad()
+def explained_variance(values: Tensor, targets: Tensor, valid: Tensor) -> Tensor:
+    """1 - Var(targets - values) / Var(targets), or 0 if the targets do not vary. A metric."""
+    both = torch.stack([targets - values, targets]).where(valid, torch.nan).flatten(1)
+    unexplained, total = (both - both.nanmean(1, keepdim=True)).square().nansum(1).unbind()
+    return (1 - unexplained / total).where(total > 1e-10, 0.0)
+
+
 def policy_gradient_loss(log_probs: Tensor, advantages: Tensor, valid: Tensor) -> Tensor:
     return -masked_mean(log_probs * advantages, valid)
 

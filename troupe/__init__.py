@@ -36,7 +36,13 @@ def __getattr__(name: str) -> Any:
     # Torch takes seconds to import, and neither `troupe --help` nor a replay client needs it.
     if name in __all__:
         return getattr(importlib.import_module(_HOMES[name]), name)
+    if name == "extend":
+        return importlib.import_module("troupe.extend")
     raise AttributeError(f"module 'troupe' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "extend"]
 
 
 def _refuse_shadows() -> None:

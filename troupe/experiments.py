@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from actors import plugins
 from actors.arguments import is_stored_form, stored_form
 from actors.envs.lookup import Factory, name_of
 from actors.errors import InputError
 from cluster.config.validation import Tree, did_you_mean
+from learner.algorithms import ALGORITHMS
+from learner.protocol import Algorithm
 from troupe import yaml_reader
 from troupe.recipes import recipes
 
@@ -70,6 +73,8 @@ def override(tree: Tree, overrides: Mapping[str, Any], path: tuple[str, ...] = (
         _require_shallow(inner := (*path, key))
         if dot:
             value = {rest: value}
+        elif inner in (("algorithm",), ("network",)) and isinstance(value, type | Algorithm):
+            value = {"name": value}
         if not isinstance(value, Mapping) or is_stored_form(value):
             tree[key] = _plain(value, inner)
             continue
@@ -103,6 +108,31 @@ def _require_shallow(path: tuple[str, ...]) -> None:
         )
 
 
+def _names_a_part(path: tuple[str, ...]) -> bool:
+    match path:
+        case (
+            ("algorithm" | "network", "name")
+            | ("env", "wrappers", _)
+            | ("env", "wrappers", _, "name")
+        ):
+            return True
+    return False
+
+
+def _part_name(part: Any, key: str) -> str:
+    """The name that stands for an algorithm, network or wrapper that was given as an object."""
+    if not isinstance(part, Algorithm if key == "algorithm.name" else type):
+        raise InputError(
+            f"{key} takes a name or a troupe.extend.Algorithm(settings, actor, learner)."
+            if key == "algorithm.name"
+            else f"{key} takes a name or a class, not a {type(part).__name__} object. Give the "
+            "class itself, and its arguments as kwargs."
+        )
+    return next((name for name in ALGORITHMS if ALGORITHMS[name] is part), "") or plugins.name_of(
+        part
+    )
+
+
 def _plain(value: Any, path: tuple[str, ...]) -> Any:
     """What Python callers pass naturally, as a file can hold it."""
     _require_shallow(path)
@@ -117,6 +147,8 @@ def _plain(value: Any, path: tuple[str, ...]) -> Any:
             return os.fspath(value)
         case int() if value.bit_length() > _MOST_BITS:
             raise InputError(f"{'.'.join(path)} has over 300 digits. Give a smaller number.")
+        case _ if (callable(value) or isinstance(value, Algorithm)) and _names_a_part(path):
+            return _part_name(value, ".".join(path))
         case _:
             return value
     is_kept = "kwargs" in path and isinstance(value, tuple | np.ndarray)

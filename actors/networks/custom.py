@@ -1,5 +1,6 @@
 """The user's own torso."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -7,23 +8,59 @@ from torch import Tensor, nn
 
 from actors import plugins
 from actors.errors import InputError
-from actors.spaces.observations import ObservationCodec
+from actors.spaces.observations import ObservationCodec, Part
+
+
+def _find(reference: str) -> Any:
+    return plugins.find(reference, "network.name", nn.Module, "torch.nn.Module")
+
+
+def takes_parts(name: str) -> bool:
+    """Whether it names a user's network that asks for a Dict or Tuple observation part by part."""
+    return ":" in name and bool(getattr(_find(name), "takes_parts", False))
+
+
+def _shape_of(part: Part) -> tuple[int, ...]:
+    return part.image or tuple(part.description.get("shape") or [part.size])
+
+
+def _by_key(parts: list[Part], values: Iterable[Any]) -> dict[Any, Any]:
+    """A value for each part, nested as in the observation. A Tuple's keys are its positions."""
+    tree: dict[Any, Any] = {}
+    for part, value in sorted(zip(parts, values, strict=True), key=lambda pair: pair[0].path):
+        branch = tree
+        for key in part.path[:-1]:
+            branch = branch.setdefault(key, {})
+        branch[part.path[-1]] = value
+    return tree
 
 
 class CustomTorso(nn.Module):
     def __init__(
-        self, reference: str, kwargs: dict[str, Any], codec: ObservationCodec, seed: int
+        self,
+        reference: str,
+        kwargs: dict[str, Any],
+        codec: ObservationCodec,
+        seed: int,
+        in_parts: bool = False,
     ) -> None:
         super().__init__()
-        kind = plugins.find(reference, "network.name", nn.Module, "torch.nn.Module")
-        lone = codec.parts[0]
+        kind, lone = _find(reference), codec.parts[0]
         is_reshaped = not codec.is_image and not lone.path and lone.description.get("shape")
         self._shape = tuple(lone.description["shape"]) if is_reshaped else codec.shape
         key, example = f"network.name: {reference}", torch.zeros(2, *codec.shape)
+        if in_parts and not lone.path:
+            raise InputError(
+                f"{key} sets takes_parts, but the env's observation is no Dict or Tuple. "
+                "Remove takes_parts, and take one tensor."
+            )
+        self._parts = parts = codec.parts if in_parts else []
+        shape = _by_key(parts, map(_shape_of, parts)) if in_parts else self._shape
+        shown = shape if in_parts else [2, *self._shape]
 
         def build(seed: int) -> Any:
             torch.default_generator.manual_seed(seed)
-            self.network = plugins.construct(kind, key, self._shape, kwargs)
+            self.network = plugins.construct(kind, key, shape, kwargs)
             return self.eval()(example)  # Lazy layers take their sizes.
 
         with torch.random.fork_rng(devices=[]), torch.no_grad():
@@ -36,7 +73,7 @@ class CustomTorso(nn.Module):
                 raise
             except Exception as error:
                 raise InputError(
-                    f"{key} failed on inputs of shape {[2, *self._shape]}, {plugins.explain(error)}"
+                    f"{key} failed on inputs of shape {shown}, {plugins.explain(error)}"
                 ) from error
         self.load_state_dict(state)
         if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
@@ -56,4 +93,8 @@ class CustomTorso(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # In torch's usual layout, on which a user's `view` relies.
-        return self.network(x.reshape(-1, *self._shape).contiguous())
+        if not (parts := self._parts):
+            return self.network(x.reshape(-1, *self._shape).contiguous())
+        spans = zip(parts, x.split([part.size for part in parts], dim=1), strict=True)
+        inputs = (span.unflatten(1, _shape_of(part)).contiguous() for part, span in spans)
+        return self.network(_by_key(parts, inputs))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from actors.errors import InputError
 from actors.process import require_memory
+from actors.settings import Activation
 from actors.spaces.observations import ObservationCodec
 
 # (channels, kernel, stride) of each convolution, then the width of the dense layer.
@@ -21,6 +22,7 @@ CONVOLUTIONAL = {
 NETWORKS = ("mlp", *CONVOLUTIONAL, "impala_resnet")
 _PLAIN_WIDTH = 128
 _FEW_VALUES = 8192
+_MIN_PART_SIDE = 5  # As for a lone image
 
 
 class FlattenPixels(nn.Module):
@@ -46,7 +48,21 @@ class Tanh(nn.Tanh):
 
     def forward(self, x: Tensor) -> Tensor:
         is_plain = x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_exporting()
-        return _NumpyTanh.apply(x) if is_plain and x.numel() > _FEW_VALUES else x.tanh()
+        is_large = is_plain and x.ndim == 2 and x.numel() > _FEW_VALUES
+        return _NumpyTanh.apply(x) if is_large else x.tanh()
+
+
+_ACTIVATIONS: dict[str, type[nn.Module]] = {
+    "tanh": Tanh,
+    "leaky_relu": nn.LeakyReLU,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+}
+
+
+def _activation(name: Activation, inplace: bool = False) -> nn.Module:
+    return nn.ReLU(inplace) if name in ("auto", "relu") else _ACTIVATIONS[name]()
 
 
 class Residual(nn.Sequential):
@@ -80,8 +96,10 @@ class SideBySide(nn.ModuleList):
         return torch.cat([branch(x) for branch in self], dim=1)
 
 
-def min_side(name: str) -> int | None:
-    """The smallest image that a network can convolve; None if it has no convolutions of ours."""
+def min_side(name: str, takes_parts: bool = False) -> int | None:
+    """The smallest image that a network can convolve; None if it gets its inputs as they are."""
+    if takes_parts:
+        return _MIN_PART_SIDE
     if name not in CONVOLUTIONAL:
         return 8 if name == "impala_resnet" else None
     side = 1
@@ -91,14 +109,23 @@ def min_side(name: str) -> int | None:
 
 
 def make_torso(
-    name: str, codec: ObservationCodec, hidden: list[int], layer_norm: bool, max_pixels: int | None
+    name: str,
+    codec: ObservationCodec,
+    hidden: list[int],
+    layer_norm: bool,
+    max_pixels: int | None,
+    activation: Activation = "auto",
 ) -> tuple[nn.Sequential, int]:
     """The layers, and how many features they give. `hidden` is the `mlp`'s widths."""
     layers: list[nn.Module] = [FlattenPixels()] if codec.is_image else []
+    if activation == "auto" and name == "mlp" and not layer_norm:
+        activation = "tanh"
     if name != "mlp":
-        branches = [_image_layers(name, image.shape, max_pixels) for image in codec.images]
+        branches = [
+            _image_layers(name, image.shape, max_pixels, activation) for image in codec.images
+        ]
         hidden = [256 if name == "impala_resnet" else CONVOLUTIONAL[name][1]]
-        layers = branches[0] if codec.is_image else [_side_by_side(codec, branches)]
+        layers = branches[0] if codec.is_image else [_side_by_side(codec, branches, activation)]
     with torch.no_grad():
         widths = [nn.Sequential(*layers)(torch.zeros(1, *codec.shape)).shape[1], *hidden]
     weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
@@ -111,11 +138,13 @@ def make_torso(
         layers.append(nn.Linear(inputs, outputs))
         if layer_norm:
             layers.append(nn.LayerNorm(outputs))
-        layers.append(Tanh() if name == "mlp" and not layer_norm else nn.ReLU(inplace=True))
+        layers.append(_activation(activation, inplace=True))
     return nn.Sequential(*layers), widths[-1]
 
 
-def _side_by_side(codec: ObservationCodec, branches: list[list[nn.Module]]) -> SideBySide:
+def _side_by_side(
+    codec: ObservationCodec, branches: list[list[nn.Module]], activation: Activation
+) -> SideBySide:
     """Convolutions for each image, and a dense layer for the plain features."""
     modules = SideBySide(
         nn.Sequential(Select(image.where, image.shape), *layers)
@@ -123,11 +152,13 @@ def _side_by_side(codec: ObservationCodec, branches: list[list[nn.Module]]) -> S
     )
     if plain := codec.images[0].where.start:
         dense = nn.Linear(plain, _PLAIN_WIDTH)
-        modules.append(Unlowered(Select(slice(plain), (plain,)), dense, nn.ReLU()))
+        modules.append(Unlowered(Select(slice(plain), (plain,)), dense, _activation(activation)))
     return modules
 
 
-def _image_layers(name: str, shape: tuple[int, ...], max_pixels: int | None) -> list[nn.Module]:
+def _image_layers(
+    name: str, shape: tuple[int, ...], max_pixels: int | None, activation: Activation
+) -> list[nn.Module]:
     (channels, height, width), needed = shape, min_side(name) or 1
     if name != "impala_resnet" and min(height, width) < needed:
         raise InputError(
@@ -138,27 +169,30 @@ def _image_layers(name: str, shape: tuple[int, ...], max_pixels: int | None) -> 
     shrink = min(wanted, min(height, width) // needed)
     layers: list[nn.Module] = [nn.AvgPool2d(shrink)] if shrink > 1 else []
     if name == "impala_resnet":
-        return [*layers, *_impala_resnet(channels), FlattenPixels()]
+        return [*layers, *_impala_resnet(channels, activation), FlattenPixels()]
     for outputs, kernel, stride in CONVOLUTIONAL[name][0]:
-        layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU(inplace=True)]
+        layers += [
+            nn.Conv2d(channels, outputs, kernel, stride),
+            _activation(activation, inplace=True),
+        ]
         channels = outputs
     return [*layers, FlattenPixels()]
 
 
-def _impala_resnet(channels: int) -> list[nn.Module]:
+def _impala_resnet(channels: int, activation: Activation) -> list[nn.Module]:
     """The deep network of Espeholt et al. (2018), figure 3."""
 
     def convolution(inputs: int, outputs: int) -> nn.Module:
         return nn.Conv2d(inputs, outputs, 3, padding=1)
 
+    def half_block(width: int) -> list[nn.Module]:
+        return [_activation(activation), convolution(width, width)]
+
     layers: list[nn.Module] = []
     for inputs, width in pairwise([channels, 16, 32, 32]):
         layers += [convolution(inputs, width), nn.MaxPool2d(3, stride=2, padding=1)]
-        layers += [
-            Residual(nn.ReLU(), convolution(width, width), nn.ReLU(), convolution(width, width))
-            for _ in range(2)
-        ]
-    return [*layers, nn.ReLU()]
+        layers += [Residual(*half_block(width), *half_block(width)) for _ in range(2)]
+    return [*layers, _activation(activation)]
 
 
 def initialize(module: nn.Module, gain: float, generator: torch.Generator) -> None:

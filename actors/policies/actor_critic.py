@@ -30,7 +30,7 @@ class ActorCriticPolicy(Policy):
         is_apart = self.has_value and spec.network == "mlp" and not self.lstm
         self.value_torso = self.new_torso()[0] if is_apart else None
         if not self.actions.is_discrete:
-            self.log_std = nn.Parameter(torch.full((size,), -0.5))
+            self.log_std = nn.Parameter(torch.full((size,), float(spec.log_std_init)))
 
     def heads(
         self, inputs: Tensor, features: Tensor, masks: Tensor | None, want: Collection[str]

@@ -18,7 +18,7 @@ from actors.networks.normalization import Moments, ObservationNormalizer, Reward
 from actors.networks.precision import torso_dtype
 from actors.networks.recurrent import LSTM
 from actors.networks.torsos import NETWORKS, initialize, make_torso, min_side
-from actors.settings import Channels, Precision
+from actors.settings import LOG_STD_INIT, Activation, Channels, Precision
 from actors.spaces.actions import ActionCodec, masked
 from actors.spaces.codecs import Codecs
 from actors.spaces.descriptions import Description, feed_alike
@@ -48,10 +48,13 @@ class PolicySpec:
     max_pixels: int | None = None
     network_kwargs: dict[str, Any] = field(default_factory=dict)
     image_channels: Channels = "auto"
+    activation: Activation = "auto"
+    log_std_init: float = LOG_STD_INIT
+    takes_parts: bool = False  # Whether the user's network gets an observation's parts by key
     options: dict[str, Any] = field(default_factory=dict)  # For any other head
 
     def observation_codec(self, mask_size: int = 0) -> ObservationCodec:
-        side = min_side(self.network)
+        side = min_side(self.network, self.takes_parts)
         return ObservationCodec(self.observations, side, mask_size, self.image_channels)
 
     def fits(self, other: PolicySpec) -> bool:
@@ -151,9 +154,11 @@ class Policy(FlatModule):
     def new_torso(self, seed: int = 0) -> tuple[nn.Sequential, int]:
         spec, codec = self.spec, self.observations
         if self._is_custom:
-            custom = CustomTorso(spec.network, spec.network_kwargs, codec, seed)
+            custom = CustomTorso(spec.network, spec.network_kwargs, codec, seed, spec.takes_parts)
             return nn.Sequential(custom), custom.width
-        return make_torso(spec.network, codec, spec.hidden, self.has_layer_norm, spec.max_pixels)
+        return make_torso(
+            spec.network, codec, spec.hidden, self.has_layer_norm, spec.max_pixels, spec.activation
+        )
 
     def through(self, torso: nn.Module, inputs: Tensor) -> Tensor:
         if self.torso_dtype == torch.float32:
@@ -197,7 +202,9 @@ class Policy(FlatModule):
         for name, gain in self.gains.items():
             if (part := getattr(self, name, None)) and not (self._is_custom and name == "torso"):
                 initialize(part, gain, generator)
-        if self.spec.network == "mlp" and any(isinstance(m, nn.ReLU) for m in self.torso):
-            # Else an observation at its mean, a constant one above all, switches every unit off.
-            first = next(m for m in self.torso if isinstance(m, nn.Linear))
-            nn.init.normal_(first.bias, std=0.1, generator=generator)
+        torsos = self.torso, getattr(self, "value_torso", None) or nn.Sequential()
+        for torso in torsos if self.spec.network == "mlp" else ():
+            if any(isinstance(m, nn.ReLU | nn.LayerNorm) for m in torso):
+                # Else an observation at its mean, above all a constant, switches every unit off.
+                first = next(m for m in torso if isinstance(m, nn.Linear))
+                nn.init.normal_(first.bias, std=0.1, generator=generator)

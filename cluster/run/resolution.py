@@ -7,11 +7,13 @@ from typing import Any
 
 from actors.envs.lookup import Factory
 from actors.errors import InputError, RunError
+from actors.networks.custom import takes_parts
 from actors.networks.torsos import NETWORKS, min_side
+from actors.policies.actor_critic import ActorCriticPolicy
 from actors.policies.base import Policy, PolicySpec
 from actors.policies.registry import make_policy
 from actors.process import require_memory, torch_threads
-from actors.settings import EnvSettings, NetworkSettings
+from actors.settings import LOG_STD_INIT, EnvSettings, NetworkSettings
 from actors.spaces.descriptions import Description
 from actors.spaces.observations import ObservationCodec
 from cluster.config.schema import Experiment, ReplaySettings, Resolved
@@ -49,7 +51,8 @@ def resolve(
             "acts in a Box. Use another, such as ppo."
         )
     network = _network(given.network, facts.observations, given.algorithm)
-    has_images = bool(_images(network, facts.observations, min_side(network.name)))
+    in_parts = takes_parts(network.name)
+    has_images = bool(_images(network, facts.observations, min_side(network.name, in_parts)))
     defaults = (
         (kind.box_defaults if is_box else {})
         | (kind.image_defaults if has_images else {})
@@ -73,12 +76,20 @@ def resolve(
         max_pixels=None if network.max_pixels == "auto" else network.max_pixels,
         network_kwargs=network.kwargs,
         image_channels=network.image_channels,
+        activation=network.activation,
+        log_std_init=network.log_std_init,
+        takes_parts=in_parts,
         **algorithm.policy_options(),
     )
     # Threads that torch started now would never take over the flushing of denormals.
     with torch_threads(1):
         policy = make_policy(spec)  # Refuses what the network cannot serve.
         plan = algorithm.plan(spec)
+    if spec.log_std_init != LOG_STD_INIT and not (is_box and isinstance(policy, ActorCriticPolicy)):
+        raise InputError(
+            "network.log_std_init would be ignored, since only an actor-critic with Box actions "
+            "has a standard deviation. Remove it."
+        )
     heavy = has_images or max(spec.hidden, default=0) >= 256
     actors, learner = share_cores(given, plan, device, heavy)
     resolved = {"algorithm": algorithm, "network": network, "actors": actors, "learner": learner}
@@ -212,11 +223,15 @@ def _network(
     convolves = min_side(name) is not None
     if max_pixels == "auto":
         max_pixels = _AUTO_MAX_PIXELS if convolves and given.name == "auto" else None
+    chosen = given.model_dump(exclude_unset=True, exclude_none=True)
+    defaults = algorithm.network_defaults if name == "mlp" else {}
+    has_layers = convolves or (name == "mlp" and (defaults | chosen).get("hidden"))
     for key, is_ignored in {
+        "activation": given.activation != "auto" and not has_layers,
         "hidden": given.hidden is not None and name != "mlp",
         "max_pixels": max_pixels and not convolves,
         "image_channels": given.image_channels in ("first", "last")
-        and not _images(given, observations, min_side(name)),
+        and not _images(given, observations, min_side(name, takes_parts(name))),
         "kwargs": given.kwargs and name in NETWORKS,
         "lstm_size": not given.lstm and given.lstm_size != NetworkSettings().lstm_size,
     }.items():
@@ -234,6 +249,4 @@ def _network(
             f"network.name: {name} needs images of {min_side(name)} pixels a side or more, and "
             "this env's observations hold none. Use network.name=mlp."
         )
-    chosen = given.model_dump(exclude_unset=True, exclude_none=True)
-    defaults = algorithm.network_defaults if name == "mlp" else {}
     return given.model_copy(update=defaults | chosen | {"name": name, "max_pixels": max_pixels})

@@ -9,7 +9,7 @@ from learner.base.actor import UnrollActor
 from learner.base.learner import BatchLearner
 from learner.base.settings import ActorCriticSettings
 from learner.batches import forward_over, outcomes_of, unjoined
-from learner.losses import policy_gradient_loss
+from learner.losses import explained_variance, policy_gradient_loss
 from learner.protocol import ActorContext, Algorithm, Packet, Plan, Setup
 from learner.returns import lambda_advantages
 from learner.sources.packet_queue import PacketQueue
@@ -49,6 +49,7 @@ class GradientActor(UnrollActor):
         valid, targets = batch["valid"], values[:-1].detach() + advantages
         policy_loss = policy_gradient_loss(log_probs, settings.weigh(advantages, valid), valid)
         loss, metrics = settings.loss(policy_loss, values[:-1], targets, entropy, valid)
+        metrics["explained_variance"] = explained_variance(values[:-1], targets, valid)
         self._gradient.zero_()
         loss.backward()
         arrays = {name: value.detach().numpy() for name, value in metrics.items()}

@@ -9,7 +9,7 @@ from learner.base.actor import UnrollActor
 from learner.base.learner import BatchLearner
 from learner.base.settings import ActorCriticSettings, UnrollLength, UnrollSettings
 from learner.batches import Batch, forward_over, outcomes_of
-from learner.losses import policy_gradient_loss
+from learner.losses import explained_variance, policy_gradient_loss
 from learner.protocol import Algorithm
 from learner.returns import vtrace
 from learner.training.settings import Momentum
@@ -49,7 +49,9 @@ class ImpalaLearner(BatchLearner[ImpalaSettings]):
             outcomes_of(batch, policy), values, ratios, settings.gamma, settings.vtrace_lambda
         )
         policy_loss = policy_gradient_loss(log_probs, settings.weigh(advantages, valid), valid)
-        return settings.loss(policy_loss, values[:-1], targets, entropy, valid)
+        loss, metrics = settings.loss(policy_loss, values[:-1], targets, entropy, valid)
+        metrics["explained_variance"] = explained_variance(values[:-1], targets, valid)
+        return loss, metrics
 
 
 ALGORITHM = Algorithm(ImpalaSettings, UnrollActor, ImpalaLearner)

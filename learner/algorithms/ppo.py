@@ -9,9 +9,11 @@ from learner.base.actor import UnrollActor
 from learner.base.learner import BatchLearner
 from learner.base.settings import ActorCriticSettings, UnrollSettings
 from learner.batches import Batch, outcomes_of, recurrence
-from learner.losses import clipped_surrogate_loss
+from learner.losses import clipped_surrogate_loss, explained_variance
 from learner.protocol import Algorithm
 from learner.returns import lambda_advantages
+
+_KL_MARGIN = 1.5  # As in Stable-Baselines3 and Spinning Up
 
 
 class PPOSettings(ActorCriticSettings, UnrollSettings):
@@ -28,6 +30,7 @@ class PPOSettings(ActorCriticSettings, UnrollSettings):
     clip: Positive = 0.2
     epochs: Count = 4
     minibatch_steps: Count = 256
+    target_kl: Positive | None = None
 
 
 class PPOActor(UnrollActor):
@@ -40,12 +43,18 @@ class PPOLearner(BatchLearner[PPOSettings]):
         advantages = lambda_advantages(
             outcomes_of(batch, policy), batch["values"], settings.gamma, settings.gae_lambda
         )
+        values, valid = batch["values"][:-1], batch["valid"]
         steps = {
             "log_probs": batch["log_probs"],
-            "advantages": settings.weigh(advantages, batch["valid"]),
-            "targets": batch["values"][:-1] + advantages,
+            "advantages": settings.weigh(advantages, valid),
+            "targets": values + advantages,
         }
-        return self.train_in_minibatches(batch, steps, settings.minibatch_steps, settings.epochs)
+        # The KL is read between gradient steps, since a CUDA graph of `loss` cannot read it.
+        limit = _KL_MARGIN * (settings.target_kl or 0)
+        until = (lambda metrics: metrics["approx_kl"] > limit) if limit else None
+        size, epochs = settings.minibatch_steps, settings.epochs
+        metrics = self.train_in_minibatches(batch, steps, size, epochs, until)
+        return metrics | {"explained_variance": explained_variance(values, steps["targets"], valid)}
 
     def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
         policy, settings, valid = self.policy, self.settings, batch["valid"]

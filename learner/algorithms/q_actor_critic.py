@@ -9,7 +9,7 @@ from learner.base.actor import UnrollActor
 from learner.base.learner import BatchLearner
 from learner.base.settings import ActorCriticSettings, UnrollSettings
 from learner.batches import Batch, heads_over, outcomes_of
-from learner.losses import policy_gradient_loss
+from learner.losses import explained_variance, policy_gradient_loss
 from learner.protocol import Algorithm
 from learner.returns import lambda_advantages
 from learner.training.settings import Momentum
@@ -41,7 +41,10 @@ class QActorCriticLearner(BatchLearner[QActorCriticSettings]):
         # Only the critic's Q weighs the policy gradient. Taking V off it leaves the mean alone.
         log_probs, entropy = policy.log_probs_and_entropy(logits, batch["actions"])
         policy_loss = policy_gradient_loss(log_probs, settings.weigh(taken.detach(), valid), valid)
-        return settings.loss(policy_loss, values[:-1] + taken, targets, entropy, valid)
+        q_values = values[:-1] + taken
+        loss, metrics = settings.loss(policy_loss, q_values, targets, entropy, valid)
+        metrics["explained_variance"] = explained_variance(q_values, targets, valid)
+        return loss, metrics
 
 
 ALGORITHM = Algorithm(QActorCriticSettings, UnrollActor, QActorCriticLearner)

@@ -18,7 +18,7 @@ from actors.settings import NonNegative, Positive
 from learner.base.learner import BatchLearner
 from learner.batches import unjoined
 from learner.checkpoints import State
-from learner.losses import actor_critic_loss
+from learner.losses import actor_critic_loss, explained_variance
 from learner.protocol import ActorContext, Algorithm, Packet, Params, Plan, Setup
 from learner.sources.packet_queue import PacketQueue
 from learner.sources.protocol import Payload
@@ -87,6 +87,8 @@ class ReinforceActor:
             loss, metrics = actor_critic_loss(
                 settings.value_weight, settings.entropy_weight, *terms
             )
+            if policy.has_value:
+                metrics["explained_variance"] = explained_variance(values, returns, valid)
             # A sum over each episode's steps. A mean over them would favour short episodes.
             (loss * len(returns) / len(episodes)).backward()
             for name, value in metrics.items():

@@ -1,7 +1,7 @@
 """The learner that every algorithm subclasses which learns from batches."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -82,14 +82,25 @@ class BatchLearner[S]:
         return self.trainers["policy"].apply(self._begin_step())
 
     def train_in_minibatches(
-        self, batch: Batch, steps: Batch, size: int, epochs: int
+        self,
+        batch: Batch,
+        steps: Batch,
+        size: int,
+        epochs: int,
+        until: Callable[[Batch], Any] | None = None,
     ) -> dict[str, Any]:
-        """Pass over unrolls in minibatches, which also have `steps`. The metrics are the last's."""
+        """Pass over unrolls in minibatches, which also have `steps`. The metrics are the last's.
+
+        It ends early after a gradient step for whose metrics `until` is true.
+        """
         steps = steps | {key: batch[key][:-1] for key in ("observations", "first") if key in batch}
         steps |= {name: batch[name] for name in ("actions", "valid", "state") if name in batch}
         metrics, is_graphed = {}, self.trainers["policy"].graphed is not None
-        for part in minibatches(steps, size, epochs, self.rng, keep_invalid=is_graphed):
-            metrics = self.train(part)
+        parts = minibatches(steps, size, epochs, self.rng, keep_invalid=is_graphed)
+        for count, part in enumerate(parts, 1):
+            metrics = self.train(part) | ({"minibatches": count} if until else {})
+            if until and until(metrics):
+                break
         return metrics
 
     def apply_gradients(self, parts: Sequence[Arrays]) -> dict[str, Any]:
