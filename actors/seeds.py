@@ -28,11 +28,11 @@ def seed_globals(seed: int, *key: int) -> None:
 
 
 @contextmanager
-def own_globals(seed: int) -> Iterator[None]:
+def own_globals(seed: int, *key: int) -> Iterator[None]:
     """Seed those generators within the block, and then give the caller's back as they were."""
     python, numpy = random.getstate(), np.random.get_state(legacy=False)
     with torch.random.fork_rng(devices=[]):
-        seed_globals(seed)
+        seed_globals(seed, *key)
         try:
             yield
         finally:

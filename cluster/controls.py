@@ -1,4 +1,4 @@
-"""Asking a live run to scale or stop, through files in its folder, so that no port need be open."""
+"""Making requests of a live run through files in its folder, so that no port need be open."""
 
 import time
 from contextlib import suppress
@@ -21,14 +21,15 @@ class Controls:
     def __init__(self, folder: Path) -> None:
         self._folder, self._checked_at = folder, 0.0
         self._count: int | None = None
-        self._stop = False
-        for request in ("scale", "stop"):  # They were meant for an earlier command.
+        self._stop = self.wants_policy = False
+        for request in ("scale", "stop", "policy"):  # They were meant for an earlier command.
             self._read(request)
 
     def should_stop(self) -> bool:
         if time.monotonic() - self._checked_at > _CHECK_S:
             self._checked_at = time.monotonic()
             self._stop |= self._read("stop") is not None
+            self.wants_policy |= self._read("policy") is not None
             with suppress(ValueError):
                 self._count = min(MAX_ACTORS, max(1, int(self._read("scale") or "")))
         return self._stop

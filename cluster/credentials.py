@@ -131,7 +131,7 @@ def withheld(config: Tree) -> Tree:
     """The settings for a weight file, which people share. Any text for an env could be a key."""
 
     def withhold(value: Any, path: Path) -> Any:
-        is_text = isinstance(value, str) and path[0] == "env" and "kwargs" in path
+        is_text = isinstance(value, str) and path[0] in ("env", "eval") and "kwargs" in path
         is_private = is_text or path[:3] == ("cluster", "runtime_env", "env_vars")
         if not is_private or value is None or REFERENCE.fullmatch(str(value)):
             return value

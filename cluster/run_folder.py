@@ -37,6 +37,7 @@ class RunFolder:
         self.evaluations = self.path / "evaluations.jsonl"
         self.checkpoints = self.path / "checkpoints"
         self.best = self.path / "best.safetensors"
+        self.current = self.path / ".current.safetensors"  # A live run's answer to `troupe eval`
         self.replay = self.path / "replay"
         self.log = self.path / "log.txt"  # Of a submitted run
         # There while the folder equals a copy elsewhere: in the mirror, or across a `troupe pull`.
@@ -120,13 +121,7 @@ class RunFolder:
         return status
 
     def recent_metrics(self) -> list[dict[str, Any]]:
-        lines = []
-        with suppress(FileNotFoundError), self.metrics.open("rb") as file:
-            file.seek(max(0, self.metrics.stat().st_size - _TAIL_BYTES))
-            for line in file:
-                with suppress(ValueError):  # The first and the last may be partial.
-                    lines.append(json.loads(line))
-        return lines
+        return read_lines(self.metrics, _TAIL_BYTES)
 
     def write_config(self, settings: dict[str, Any]) -> None:
         text = io.StringIO()
@@ -155,6 +150,16 @@ class RunFolder:
 
     def _unwritable(self, error: OSError) -> InputError:
         return InputError(f"out: cannot write to {self.path} ({error.strerror}). Choose another.")
+
+
+def read_lines(path: Path, last_bytes: int | None = None) -> list[dict[str, Any]]:
+    lines = []
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - last_bytes) if last_bytes else 0)
+        for line in file:
+            with suppress(ValueError):  # The first and the last may be partial.
+                lines.append(json.loads(line))
+    return lines
 
 
 def write_whole(path: Path, text: str) -> None:

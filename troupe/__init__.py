@@ -12,18 +12,19 @@ if sys.platform == "win32":  # troupe's locks and process handling are those of 
 
 if TYPE_CHECKING:
     from actors.errors import InputError, RunError
-    from cluster.run.training import Run
+    from cluster.run.result import Run
     from learner.algorithms.value_iteration import value_iteration
     from replay_server.client import ReplayClient
     from replay_server.errors import ReplayError
-    from troupe.api import evaluate, export, load_policy, make_env, resume, train
+    from troupe.api import resume, train
     from troupe.plots import plot
+    from troupe.saved import evaluate, export, load_policy, make_env
     from troupe.sweeps import sweep
 
 _HOMES = {
     **dict.fromkeys(("InputError", "RunError"), "actors.errors"),
-    **dict.fromkeys(("Run", "evaluate", "export", "load_policy", "make_env"), "troupe.api"),
-    **dict.fromkeys(("resume", "train"), "troupe.api"),
+    **dict.fromkeys(("evaluate", "export", "load_policy", "make_env"), "troupe.saved"),
+    **dict.fromkeys(("Run", "resume", "train"), "troupe.api"),
     **dict.fromkeys(("ReplayClient", "ReplayError"), "replay_server.client"),
     "value_iteration": "learner.algorithms.value_iteration",
     "plot": "troupe.plots",

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from cluster.config.schema import StopSettings
 from cluster.metrics.tracker import Snapshot
-from troupe.status import steps_taken
+from troupe.status import describe_scores, steps_taken
 
 _PLAIN_INTERVAL_S = 5.0
 _RATE_SNAPSHOTS = 15
@@ -66,10 +66,10 @@ class Progress(logging.Handler):
             return f"{_clock(now['seconds'])}  waiting for actors"
         steps, seconds = steps_taken(now), max(now["seconds"] - first["seconds"], 1e-3)
         rate = max(0, steps - steps_taken(first)) / seconds
-        score = "-" if now["return_mean"] is None else f"{now['return_mean']:,.2f}"
+        score = describe_scores(now) or "-"
         parts = [
             _clock(now["seconds"]),
-            f"score {score}" + ("" if stop.score is None else f" of {stop.score:g}"),
+            f"score {score}" + ("" if stop.score is None else f" (target {stop.score:g})"),
             f"{steps:,} steps",
             f"{rate:,.0f} steps/s",
         ]

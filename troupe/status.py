@@ -15,6 +15,11 @@ def steps_taken(line: Line) -> int:
     return line.get("env_steps", 0) + line.get("steps_in_progress", 0)
 
 
+def describe_scores(line: Line) -> str:
+    scores = {"evaluated": line.get("eval_return_mean"), "in training": line.get("return_mean")}
+    return ", ".join(f"{mean:,.2f} {how}" for how, mean in scores.items() if mean is not None)
+
+
 @dataclass(frozen=True)
 class Status:
     state: str  # running, finished, stopped, failed or killed
@@ -28,7 +33,7 @@ class Status:
 
     def summary(self) -> str:
         now = self.metrics
-        score = "none yet" if now.get("return_mean") is None else f"{now['return_mean']:,.2f}"
+        score = describe_scores(now) or "none yet"
         rows = {
             "State": f"{self.state} after {now.get('seconds', 0):,.0f} s",
             "Cause": self.error,

@@ -1,4 +1,4 @@
-"""Building copies of the user's env."""
+"""Building the user's envs."""
 
 import platform
 from contextlib import ExitStack
@@ -13,6 +13,7 @@ from actors import plugins
 from actors.arguments import to_pass
 from actors.envs import envpool_backend
 from actors.envs.atari import is_atari, make_atari
+from actors.envs.attributes import EnvAttributes
 from actors.envs.boundary import Boundary, Copying
 from actors.envs.lookup import PORT_TO_GYMNASIUM, Factory, is_factory, locate
 from actors.envs.single import SingleEnv
@@ -35,6 +36,7 @@ class EnvSource:
     first_index: int = 0  # Of the copies that it builds, among all of the run's
     # The copy whose spaces were read, for a simulator that starts only once in a process
     spare: list[gym.Env] = field(default_factory=list)
+    attributes: EnvAttributes = field(default_factory=EnvAttributes)
 
     @property
     def spec(self) -> EnvSpec:
@@ -83,6 +85,7 @@ class EnvSource:
             env = Boundary(env, self.watch)
             if settings.frame_stack > 1:
                 env = gym.wrappers.FrameStackObservation(env, settings.frame_stack)
+            self.attributes.adopt(env)
             on_failure.pop_all()
         return env
 
@@ -145,7 +148,7 @@ class EnvSource:
         own = gym.make_vec(spec, count, "vector_entry_point", **kwargs)
         resets_late = own.metadata.get("autoreset_mode") == AutoresetMode.NEXT_STEP
         if resets_late and (hasattr(own, "step_copies") or not subsets):
-            return own
+            return self.attributes.adopt(own)
         own.close()
         return None
 

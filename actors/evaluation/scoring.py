@@ -3,10 +3,12 @@
 import math
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from actors.agent import Mode
 from actors.envs.source import EnvSource
 from actors.envs.vec_env import make_vec_env
 from actors.evaluation.atari_scores import human_normalized
@@ -15,6 +17,8 @@ from actors.policies.base import Policy
 from actors.process import compute_threads
 from actors.rollouts.episodes import play
 from actors.seeds import env_seeds, stream
+
+MOST_ENVS = 16
 
 
 @dataclass(frozen=True)
@@ -29,11 +33,14 @@ class Evaluation:
     interval: tuple[float, float] | None  # 95%, for the mean; None after a single episode
     human_normalized: float | None  # On Atari: 0 for random play, 1 for a human's
     info: dict[str, float]  # The mean of each of `env.info_keys`
+    mode: Mode
+    env_steps: int  # Of training, when the weights were taken
 
     def summary(self) -> str:
         lines = [
             f"Mean return {self.mean:.2f} over {len(self.returns)} episodes, "
-            f"from {min(self.returns):.2f} to {max(self.returns):.2f}."
+            f"from {min(self.returns):.2f} to {max(self.returns):.2f}.",
+            f"Actions were {self.mode}, and the weights are those of step {self.env_steps:,}.",
         ]
         if self.interval:
             lines.append("95% confidence interval: {:.2f} to {:.2f}.".format(*self.interval))
@@ -56,8 +63,18 @@ def episode_seeds(seed: int, episodes: int) -> NDArray[np.int64]:
     return env_seeds(stream(seed), episodes)
 
 
+def agent_for(policy: Policy, envs: int, mode: Mode, rng: np.random.Generator) -> PolicyAgent:
+    return PolicyAgent(policy, envs, partial(policy.sample, rng=rng) if mode == "sampled" else None)
+
+
 def evaluate_policy(
-    policy: Policy, source: EnvSource, episodes: int, seed: int, most_envs: int
+    policy: Policy,
+    source: EnvSource,
+    episodes: int,
+    seed: int,
+    most_envs: int,
+    mode: Mode = "greedy",
+    env_steps: int = 0,
 ) -> Evaluation:
     """Every episode that starts is played out, so short ones are not favoured."""
     seeds, keys = episode_seeds(seed, episodes), source.settings.info_keys
@@ -66,9 +83,8 @@ def evaluate_policy(
         source, policy.codecs, count, subsets=True, exact_seeds=True, may_be_fewer=True
     )
     with closing(envs), compute_threads(1):
-        played = play(
-            envs, PolicyAgent(policy, envs.num_envs), seeds, source.max_length, lambda *_: 0
-        )
+        agent = agent_for(policy, envs.num_envs, mode, stream(seed, 1))
+        played = play(envs, agent, seeds, source.max_length, lambda *_: 0)
     mean, game = float(played.scores.mean()), source.settings.atari and source.spec.kwargs["game"]
     found = {key: [info[key] for info in played.infos if key in info] for key in keys}
     return Evaluation(
@@ -80,4 +96,6 @@ def evaluate_policy(
         interval=confidence_interval(played.scores),
         human_normalized=human_normalized(game, mean) if game else None,
         info={key: float(np.mean(values)) for key, values in found.items() if values},
+        mode=mode,
+        env_steps=env_steps,
     )

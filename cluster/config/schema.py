@@ -6,8 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, field_serializer, field_validator, model_validator
+from pydantic import (
+    Field,
+    JsonValue,
+    SerializeAsAny,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
+from actors.agent import Mode
+from actors.envs.source import EnvSource
 from actors.errors import InputError
 from actors.settings import (
     Auto,
@@ -19,6 +28,7 @@ from actors.settings import (
     Positive,
     Settings,
     Whole,
+    WrapperSettings,
 )
 from cluster.controls import MAX_ACTORS
 from cluster.credentials import REDIS_PASSWORD
@@ -137,8 +147,34 @@ class ClusterSettings(Settings):
         return self
 
 
+class EvalEnvSettings(Settings):
+    """What is laid over `env` for evaluation."""
+
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    wrappers: Annotated[list[WrapperSettings], Field(max_length=64)] | None = None
+
+    def over(self, env: EnvSettings) -> EnvSettings:
+        wrappers = env.wrappers if self.wrappers is None else self.wrappers
+        return env.model_copy(update={"kwargs": env.kwargs | self.kwargs, "wrappers": wrappers})
+
+
+class EvalSettings(Settings):
+    every_s: Positive | Auto | None = "auto"
+    every_steps: Count | None = None
+    episodes: Annotated[Whole, Field(le=100_000)] | Auto = "auto"
+    mode: Mode | Auto = "auto"
+    env: EvalEnvSettings = EvalEnvSettings()
+
+    @model_validator(mode="after")
+    def _have_an_effect(self) -> Self:
+        if self.episodes == 0 and (self.every_steps or self.every_s not in ("auto", None)):
+            raise ValueError("eval.episodes is 0, so its schedule would be ignored. Remove either.")
+        return self
+
+
 class StopSettings(Settings):
     steps: Count | None = None
+    updates: Count | None = None
     seconds: Positive | None = None
     score: float | None = Field(None, alias="return")
 
@@ -151,6 +187,7 @@ class StopSettings(Settings):
 
 class CheckpointSettings(Settings):
     every_s: Positive = 300.0
+    every_steps: Count | None = None
     keep: Count = 3
     mirror: Name | None = None
 
@@ -172,9 +209,18 @@ class Experiment(Settings):
     learner: LearnerSettings = LearnerSettings()
     replay: ReplaySettings | None = None
     cluster: ClusterSettings = ClusterSettings()
+    eval: EvalSettings = EvalSettings()
     stop: StopSettings = StopSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     metrics: MetricsSettings = MetricsSettings()
+    callbacks: Annotated[list[Name], Field(max_length=64)] = Field(default_factory=list)
+
+    @property
+    def users_modules(self) -> list[str]:
+        """Those that its settings name, as in module:Name."""
+        wrappers = [each.name for each in (*self.env.wrappers, *(self.eval.env.wrappers or ()))]
+        named = self.env.id, self.network.name, self.algorithm.name, *wrappers, *self.callbacks
+        return [name.partition(":")[0] for name in named if ":" in name]
 
 
 @dataclass(frozen=True)
@@ -186,3 +232,4 @@ class Resolved:
     config: dict[str, Any]  # The experiment as it may be stored
     first_update_steps: int | None  # Unknown where whole episodes are played
     learning_wrapper: str | None
+    eval_source: EnvSource | None = None  # Unless it is the one that training uses

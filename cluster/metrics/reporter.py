@@ -3,7 +3,7 @@
 import json
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -29,15 +29,19 @@ class Reporter:
         folder: RunFolder,
         settings: MetricsSettings,
         tracker: Tracker,
-        show: Callable[[Snapshot], None],
+        readers: Sequence[Callable[[Snapshot], None]],
         saved_s: float | None,
     ) -> None:
         """`saved_s` is the time of the checkpoint being resumed; later lines are cut."""
-        self._tracker, self._show, self._warned, self._board_due_s = tracker, show, False, 0.0
+        self._tracker, self._readers, self._warned, self._board_due_s = tracker, readers, False, 0.0
         self._logs: dict[str, LineLog] = {}
         self._board: TensorBoardLog | None = None
         most = settings.max_log_mb and settings.max_log_mb * 1e6
-        for name, end in (("metrics", round(saved_s or 0, 3)), ("episodes", tracker.env_steps)):
+        last_evaluated = (
+            tracker.evaluation["env_steps"] if tracker.evaluation else tracker.env_steps
+        )
+        ends = {"metrics": round(saved_s or 0, 3), "episodes": tracker.env_steps}
+        for name, end in (ends | {"evaluations": last_evaluated}).items():
             with self._tolerating():
                 self._logs[name] = LineLog(getattr(folder, name), most)
                 if saved_s is not None:
@@ -61,6 +65,10 @@ class Reporter:
             with self._tolerating():
                 self._logs["episodes"].write("".join(lines))
 
+    def log_evaluation(self, line: Snapshot) -> None:
+        with self._tolerating():
+            self._logs["evaluations"].write(json.dumps(line) + "\n")
+
     def report(self, is_tick: bool = False) -> None:
         """It never raises, and each place that it writes to fails alone."""
         with self._lock:
@@ -78,8 +86,9 @@ class Reporter:
                 self._board_due_s = snapshot["seconds"] * (1 + _BOARD_SPACING)
                 with self._tolerating():
                     self._board.write(snapshot)
-            with self._tolerating():
-                self._show(snapshot)
+            for read in self._readers:
+                with self._tolerating():
+                    read(snapshot)
 
     def close(self) -> None:
         self._closing.set()

@@ -19,10 +19,14 @@ REPLAY_COUNTS = (
     *("inserted", "sampled", "dropped_updates", "lost", "restored", "restarts"),
     *("received_bytes", "sent_bytes"),
 )
-_GAUGES = ("return_mean", "actors", "actors_wanted", "actors_unplaced", "gpu_memory_bytes")
+_GAUGES = (
+    *("return_mean", "length_mean", "eval_return_mean"),
+    *("actors", "actors_wanted", "actors_unplaced", "gpu_memory_bytes"),
+)
+_EVALUATION_STATE = "evaluation", "confirmed", "confirmations"
 _ACTIVITIES = {
     "actor": ("env", "inference", "learning", "replay", "waiting"),
-    "learner": ("learning", "messages", "checkpoint", "waiting"),
+    "learner": ("learning", "messages", "checkpoint", "evaluation", "waiting"),
 }
 
 Snapshot = dict[str, Any]
@@ -39,10 +43,17 @@ class Tracker:
         self.open_orders = 0
         self.steps_in_progress: Callable[[], int] = int
         self.return_mean: float | None = None
+        self.length_mean: float | None = None
+        self.is_evaluated = False  # Otherwise the score rests on training episodes.
+        self.evaluation: Snapshot | None = None  # The last line of evaluations.jsonl
+        self.confirmed: float | None = None  # The stop.return that the saved weights have reached
+        self.confirmations = 0  # The tries at that
+        self.logged: Metrics = {}  # By callbacks
         self.metrics: Metrics = {}  # The learner's
         self.replay_metrics: Metrics = {}
         self._times = {role: dict.fromkeys(names, 0.0) for role, names in _ACTIVITIES.items()}
         self._scores: deque[float] = deque(maxlen=MIN_SCORE_WINDOW)
+        self._lengths: deque[int] = deque(maxlen=MIN_SCORE_WINDOW)
         self._infos: dict[str, deque[float]] = {}
         self._info_means: Metrics = {}
 
@@ -51,22 +62,36 @@ class Tracker:
         return time.monotonic() - self._started
 
     @property
+    def env_seconds(self) -> float:
+        return self._times["actor"]["env"]
+
+    @property
     def full_score(self) -> float | None:
         """`return_mean`, once it covers its full number of episodes."""
         return self.return_mean if len(self._scores) == self._scores.maxlen else None
 
-    def has_reached(self, score: float) -> bool:
-        return self.full_score is not None and self.full_score >= score
+    @property
+    def eval_return_mean(self) -> float | None:
+        return evaluation["mean"] if (evaluation := self.evaluation) else None
 
-    def cover(self, copies: int) -> None:
-        """Hold a score for every copy, so that one burst of time limits cannot pass for success."""
-        if (window := max(MIN_SCORE_WINDOW, copies)) != self._scores.maxlen:
+    def has_reached(self, target: float) -> bool:
+        score = self.confirmed if self.is_evaluated else self.full_score
+        return score is not None and score >= target
+
+    def cover(self, envs: int) -> None:
+        """Hold a score for every env, so that one burst of time limits cannot pass for success."""
+        if (window := max(MIN_SCORE_WINDOW, envs)) != self._scores.maxlen:
             scores, self._scores = list(self._scores), deque(maxlen=window)
+            self._lengths = deque(self._lengths, window)
             self._infos = {key: deque(values, window) for key, values in self._infos.items()}
             self._add_scores(scores)
 
     def add_episodes(self, packet: Packet) -> None:
+        if not packet.episodes:
+            return
         self.episodes += len(packet.episodes)
+        self._lengths.extend(episode.length for episode in packet.episodes)
+        self.length_mean = sum(self._lengths) / len(self._lengths)
         self._add_scores([episode.score for episode in packet.episodes])
         if infos := [episode.info for episode in packet.episodes if episode.info]:
             for key, value in (item for info in infos for item in info.items()):
@@ -86,7 +111,7 @@ class Tracker:
     def snapshot(self) -> Snapshot:
         # Read in this order, so that trained steps never seem to be ahead of collected ones.
         counters = {name: getattr(self, name) for name in reversed(COUNTERS)}
-        metrics = self.metrics | self.replay_metrics
+        metrics = self.logged | self.metrics | self.replay_metrics
         return {
             "seconds": round(self.seconds, 3),
             **dict(reversed(counters.items())),
@@ -103,12 +128,12 @@ class Tracker:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        counters = {name: getattr(self, name) for name in COUNTERS}
+        counters = {name: getattr(self, name) for name in (*COUNTERS, *_EVALUATION_STATE)}
         times = {role: dict(totals) for role, totals in self._times.items()}
         return counters | {"seconds": self.seconds, "scores": list(self._scores), "times": times}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name in COUNTERS:
+        for name in (*COUNTERS, *_EVALUATION_STATE):
             setattr(self, name, state[name])
         self._started -= state["seconds"]
         self.cover(len(state["scores"]))

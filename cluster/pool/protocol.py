@@ -86,15 +86,25 @@ Event = Ready | Delivered | Stalled | Lost
 
 class Pool(Protocol):
     setup: Setup[Any]  # The job's, with `shared` pointing at this machine's one copy
+    home: str  # The learner's node
 
-    def start(self, slot: int, life: int) -> None:
-        """Build an actor in an empty slot, once it has a place. `Ready` or `Lost` follows."""
+    def start(self, slot: int, life: int, node: str = "") -> None:
+        """Build an actor in an empty slot, once it has a place. `Ready` or `Lost` follows.
+
+        Given a node, it goes there and reserves no CPU.
+        """
+
+    def cancel(self, slot: int) -> None:
+        """Drop a ready actor's orders. One that is under way is `Abandoned` at its next step."""
 
     def retire(self, slot: int) -> None:
         """Empty the slot. No event follows."""
 
     def send(self, slot: int, order: Order) -> None:
         """Queue an order with a ready actor. `Delivered` or `Lost` follows."""
+
+    def set_env_attributes(self, values: dict[str, Any]) -> None:
+        """For every env of every actor, from its next order on, and for later actors too."""
 
     def poll(self, timeout_s: float, watch: Stopwatch) -> list[Event]:
         """What has happened. After `Lost` the slot is empty, and its orders are void.

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from actors.timing import Stopwatch, actor_watch
 from cluster.pool.protocol import Delivered, Event, Failure, Job, Lost, Ready, serve
@@ -13,19 +14,25 @@ from learner.protocol import Abandoned, Actor, Order
 class SerialPool:
     def __init__(self, job: Job, should_stop: Callable[[], bool]) -> None:
         self._job, self._should_stop = job, should_stop
-        self.setup = job.setup
+        self.setup, self.home = job.setup, ""
         self._actors: dict[int, Actor] = {}
         self._work: deque[tuple[int, int | Order]] = deque()  # A life to begin, or an order
         self._steps_before = actor_watch.steps
 
-    def start(self, slot: int, life: int) -> None:
+    def start(self, slot: int, life: int, node: str = "") -> None:
         self._work.append((slot, life))
 
     def send(self, slot: int, order: Order) -> None:
         self._work.append((slot, order))
 
-    def retire(self, slot: int) -> None:
+    def cancel(self, slot: int) -> None:
         self._work = deque(item for item in self._work if item[0] != slot)
+
+    def set_env_attributes(self, values: dict[str, Any]) -> None:
+        self.setup.source.attributes.update(values)
+
+    def retire(self, slot: int) -> None:
+        self.cancel(slot)
         with suppress(Exception):  # An env that has failed may well fail to close.
             self._actors.pop(slot).close()
 

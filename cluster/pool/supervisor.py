@@ -31,6 +31,7 @@ class Supervisor:
     def __init__(self, pool: Pool, tracker: Tracker, nodes: Nodes | None = None) -> None:
         """`nodes` is for a cluster that may have several."""
         self.alive: list[int] = []
+        self.reserved: int | None = None  # A slot whose env indices are the evaluator's
         self._pool, self._tracker, self._nodes, self._has_lost_all = pool, tracker, nodes, False
         self._slots: dict[int, _Slot] = {}
         self._due: dict[int, float] = {}  # When each slot that is empty gets an actor
@@ -40,9 +41,15 @@ class Supervisor:
     def wanted(self) -> int:
         return len(self._slots)
 
+    def nodes(self) -> set[str]:
+        """Those on which actors are at work."""
+        return {self._slots[slot].node for slot in self.alive}
+
     def resize(self, count: int) -> list[int]:
         """Start or retire actors, and return those retired. Those at work go last."""
-        free = (slot for slot in itertools.count() if slot not in self._slots)
+        free = (
+            slot for slot in itertools.count() if slot not in self._slots and slot != self.reserved
+        )
         while self.wanted < count:
             slot = next(free)
             self._slots[slot], self._due[slot] = _Slot(), 0.0

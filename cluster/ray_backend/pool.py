@@ -40,6 +40,7 @@ class _Member:
     stage: Literal["unplaced", "starting", "ready", "stalled"] = "unplaced"
     node: str = ""
     params: Params | None = None  # The last ones sent
+    env_attributes: dict[str, Any] | None = None  # Likewise
     pulse: bytes | None = None  # It begins with the steps of its whole life.
     delivered_steps: int = 0
     began_at: float = 0.0  # When it could begin its oldest call
@@ -54,7 +55,7 @@ def worker_class(experiment: Experiment) -> Any:
         # A private Ray counts only GPUs. So any number of actors fits, and a cluster's experiment
         # runs unchanged.
         return ray.remote(num_cpus=0, **options)(RayWorker)
-    sent = credentials.to_send(experiment.model_dump(include={"env", "network"}))
+    sent = credentials.to_send(experiment.model_dump(include={"env", "eval", "network"}))
     runtime_env: dict[str, Any] = {"env_vars": cluster.runtime_env.variables() | sent}
     # In a job, the actors inherit the packages that it was submitted with.
     if cluster.runtime_env.pip and not ray.get_runtime_context().runtime_env.has_pip():
@@ -83,7 +84,7 @@ def answer_to(call: ray.ObjectRef) -> Any:
 
 class RayPool:
     def __init__(self, job: Job, experiment: Experiment, tracker: Tracker) -> None:
-        self._tracker = tracker
+        self._tracker, self.home = tracker, placement.this_node()
         self.avoided: set[str] = set()  # Nodes that get no more actors
         self._is_private = not experiment.cluster.is_joined
         # Ray hands out arrays as views of each machine's object store.
@@ -100,14 +101,26 @@ class RayPool:
         self._published: tuple[Params, ray.ObjectRef] | None = None
         self._order_times: deque[float] = deque(maxlen=_ORDERS_REMEMBERED)
         self._warnings: set[str] = set()
+        self._env_attributes: dict[str, Any] = {}
 
-    def start(self, slot: int, life: int) -> None:
+    def start(self, slot: int, life: int, node: str = "") -> None:
         key, worker = f"troupe-pulse-{uuid.uuid4().hex}", self._worker
-        if self.avoided:
+        if node and not self._is_private:
+            worker = worker.options(num_cpus=0, label_selector={placement.NODE_LABEL: node})
+        elif self.avoided:
             elsewhere = f"!in({','.join(self.avoided)})"
             worker = worker.options(label_selector={placement.NODE_LABEL: elsewhere})
-        handle = worker.remote(key, self._pulse_s, placement.this_node())
+        handle = worker.remote(key, self._pulse_s, self.home)
         self._members[slot] = _Member(handle, life, key, deque([handle.node.remote()]))
+
+    def cancel(self, slot: int) -> None:
+        member = self._members[slot]
+        while member.calls:
+            ray.cancel(member.calls.pop())
+        member.params = member.env_attributes = None
+
+    def set_env_attributes(self, values: dict[str, Any]) -> None:
+        self._env_attributes = values
 
     def retire(self, slot: int) -> None:
         member = self._members.pop(slot)
@@ -126,7 +139,10 @@ class RayPool:
             self._tracker.sent_bytes += sum(each.nbytes for each in order.params.arrays.values())
         if not member.calls:
             member.began_at = member.heard_at = time.monotonic()
-        member.calls.append(member.handle.collect.remote(params, order.task))
+        is_new = member.env_attributes is not self._env_attributes
+        member.env_attributes = self._env_attributes
+        attributes = member.env_attributes if is_new else None
+        member.calls.append(member.handle.collect.remote(params, order.task, attributes))
 
     def poll(self, timeout_s: float, watch: Stopwatch) -> list[Event]:
         while self._leaving and self._leaving[0][0] < time.monotonic():
@@ -173,9 +189,8 @@ class RayPool:
             return self._lose(slot, answer)
         if member.stage == "unplaced":
             member.stage, member.node = "starting", answer
-            member.calls.append(
-                member.handle.start.remote(self._job, self._shared, slot, member.life)
-            )
+            job = self._job, self._shared, self._env_attributes
+            member.calls.append(member.handle.start.remote(*job, slot, member.life))
             return None
         if member.stage != "starting":
             self._order_times.append(took_s)

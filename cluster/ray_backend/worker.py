@@ -99,10 +99,19 @@ class RayWorker:
     def node(self) -> str:
         return ray.get_runtime_context().get_node_id()
 
-    def start(self, objects: UserObjects, shared: Arrays, slot: int, life: int) -> Failure | None:
+    def start(
+        self,
+        objects: UserObjects,
+        shared: Arrays,
+        env_attributes: dict[str, Any],
+        slot: int,
+        life: int,
+    ) -> Failure | None:
         def build() -> None:
             job: Job = objects.open(self._resources).sharing(shared)
             self._resources.enter_context(compute_threads(job.threads))
+            self._env_attributes = job.setup.source.attributes
+            self._env_attributes.update(env_attributes)
             self._actor = job.build(slot, life, self._on_step)
             self._resources.callback(self._actor.close)
 
@@ -118,10 +127,14 @@ class RayWorker:
 
         return self._guard(read)
 
-    def collect(self, params: Params | None, task: Any) -> SerializedPacket | Failure:
+    def collect(
+        self, params: Params | None, task: Any, env_attributes: dict[str, Any] | None
+    ) -> SerializedPacket | Failure:
         self._last_pulse = self._last_check = time.monotonic()
 
         def work() -> SerializedPacket:
+            if env_attributes:
+                self._env_attributes.update(env_attributes)
             serialized = SerializedPacket.of(serve(self._actor, params, task), self._is_remote)
             warnings = [record.getMessage() for record in self._log.buffer]
             self._log.flush()

@@ -1,14 +1,14 @@
 """The one training loop, for every algorithm and both pools."""
 
-from collections.abc import Callable
-
 from actors.timing import Stopwatch
-from cluster.config.schema import StopSettings
+from cluster.controls import Controls
 from cluster.metrics.reporter import Reporter
 from cluster.metrics.tracker import Tracker
 from cluster.pool.protocol import Delivered, Lost, Pool, Ready, Stalled
 from cluster.pool.scaling import Scaler
-from cluster.run.ending import has_enough_steps, limit_reached
+from cluster.run.callbacks import Callbacks
+from cluster.run.ending import Ending
+from cluster.run.evaluation import Evaluation
 from cluster.run.saving import Saver
 from learner.protocol import Learner
 
@@ -22,17 +22,16 @@ def run_loop(
     tracker: Tracker,
     reporter: Reporter,
     saver: Saver,
-    *,
-    stop: StopSettings,
-    is_interrupted: Callable[[], bool],
+    evaluation: Evaluation,
+    callbacks: Callbacks,
+    controls: Controls,
+    ending: Ending,
 ) -> None:
     supervisor, watch, metrics = scaler.supervisor, Stopwatch(), None
-    while not (is_interrupted() or limit_reached(stop, tracker)):
+    while not ending.should_stop():
         for slot in scaler.adjust():
             learner.forget(slot)
-        for slot, order in (
-            () if has_enough_steps(stop, tracker) else learner.orders(supervisor.alive)
-        ):
+        for slot, order in () if ending.has_enough_steps() else learner.orders(supervisor.alive):
             pool.send(slot, order)
             supervisor.ordered(slot)
 
@@ -54,16 +53,16 @@ def run_loop(
                 case Stalled(slot, silent_s):
                     learner.forget(slot)
                     supervisor.stalled(slot, silent_s)
-                case Lost() if is_interrupted():
+                case Lost() if ending.is_interrupted():
                     pass  # A signal may have hit the actors too.
                 case Lost(slot, failure):
                     learner.forget(slot)
-                    is_over = limit_reached(stop, tracker)
+                    is_over = ending.limit()
                     (supervisor.lost_at_the_end if is_over else supervisor.replace)(slot, failure)
         scaler.count()
         if tracker.episodes > episodes:
-            saver.best.consider()
-        if limit_reached(stop, tracker) == "stop.return":
+            saver.consider_training_score()
+        if ending.limit() == "stop.return":
             return  # Keep the weights that earned the score.
         watch.lap("messages")
 
@@ -71,6 +70,13 @@ def run_loop(
             tracker.metrics = tracker.metrics | metrics
             tracker.updates, tracker.trained_steps = learner.version, learner.trained_steps
         watch.lap("waiting" if metrics is None else "learning")
+        if metrics is not None:
+            callbacks.call("metrics")
+        evaluation.advance()
+        watch.lap("evaluation")
+        if controls.wants_policy:
+            controls.wants_policy = False
+            saver.show_policy()
         saver.save_if_due()
         watch.lap("checkpoint")
         tracker.add_time("learner", watch.take())

@@ -1,5 +1,6 @@
 """Taking checkpoints. Training pauses only for the copy; a thread writes it, and the replay."""
 
+import json
 import logging
 import math
 import time
@@ -9,10 +10,12 @@ from dataclasses import replace
 
 from actors.errors import RunError
 from cluster import credentials
-from cluster.config.schema import CheckpointSettings
+from cluster.config.schema import Experiment
 from cluster.metrics.reporter import Reporter
-from cluster.metrics.tracker import Tracker
+from cluster.metrics.tracker import Snapshot, Tracker
 from cluster.run.best import Best
+from cluster.run.callbacks import Callbacks
+from cluster.run.evaluation import recorded_mode
 from cluster.run.mirror import Mirror
 from cluster.run.replay import RunReplay
 from cluster.run_folder import RunFolder
@@ -28,7 +31,7 @@ class Saver:
     def __init__(
         self,
         folder: RunFolder,
-        settings: CheckpointSettings,
+        experiment: Experiment,
         run: State,
         *,
         learner: Learner,
@@ -36,10 +39,13 @@ class Saver:
         reporter: Reporter,
         replay: RunReplay | None,
         mirror: Mirror | None,
+        callbacks: Callbacks,
     ) -> None:
         """`run` is what every checkpoint says of the run, beside its tracker and replay."""
-        self.best = Best(folder.best, learner.policy, tracker)
-        self._folder, self._settings, self._run = folder, settings, run
+        self._best, self._callbacks, self._experiment = Best(folder.best), callbacks, experiment
+        self._folder, self._settings, self._run = folder, experiment.checkpoint, run
+        self._confirmed: Checkpoint | None = None  # The weights that reached stop.return
+        self._saved_steps = tracker.env_steps
         self._learner, self._tracker, self._reporter = learner, tracker, reporter
         self._replay, self._mirror = replay, mirror
         self._thread = ThreadPoolExecutor(1, "troupe-saver")
@@ -49,12 +55,34 @@ class Saver:
         self._reserve_due_at = math.inf if learner.policy.flat.is_cpu else 0.0
         self.close = self._thread.shutdown
 
+    def consider_training_score(self) -> None:
+        """Without evaluation, the best goes by `return_mean`, once that covers its full window."""
+        score = None if self._tracker.is_evaluated else self._tracker.full_score
+        if score is not None and self._best.is_beaten_by(score):
+            self._best.hold(self._policy_alone(self._weights(), self._tracker.env_steps, score))
+
+    def consider_evaluation(self, weights: State, line: Snapshot) -> None:
+        scored = self._policy_alone(weights, line["env_steps"], line["mean"])
+        if self._tracker.confirmed is not None:
+            self._confirmed = scored
+        if self._confirmed or self._best.is_beaten_by(line["mean"]):
+            self._best.hold(scored)
+
+    def show_policy(self) -> None:
+        """Write the present weights for `troupe eval`, which says so if they do not come."""
+        policy = self._policy_alone(self._weights(), self._tracker.env_steps, None)
+        policy.run["config"] = credentials.withheld(self._run["config"])
+        self._thread.submit(checkpoints.write, self._folder.current, policy)
+
     def save_if_due(self) -> None:
         """Raises if the last one could not be written."""
-        if self._writing and not self._writing.done():
+        tracker, every = self._tracker, self._settings.every_steps
+        is_at_step = every and tracker.env_steps // every > self._saved_steps // every
+        if self._writing and not (self._writing.done() or is_at_step):
             return
-        self._finish()
-        if time.monotonic() - self._tracker.saved_at >= self._settings.every_s:
+        if self._finish():
+            self._callbacks.call("checkpoint")
+        if is_at_step or time.monotonic() - tracker.saved_at >= self._settings.every_s:
             self._begin(self._copy())
         elif time.monotonic() >= self._reserve_due_at:
             self._reserve, self._reserve_due_at = self._copy(), time.monotonic() + _RESERVE_EVERY_S
@@ -78,23 +106,44 @@ class Saver:
         except Exception as error:
             log.warning("The newest state could not be saved. %s", error)
 
+    def _weights(self) -> State:
+        return detached(self._learner.policy.weights_to_keep())
+
+    def _policy_alone(self, weights: State, env_steps: int, score: float | None) -> Checkpoint:
+        mode = recorded_mode(self._experiment, self._tracker)
+        run = {"score": score, "env_steps": env_steps, "mode": mode}
+        return Checkpoint(self._learner.policy.spec, weights, {}, run)
+
     def _copy(self) -> Checkpoint:
         self._reporter.report()
-        policy, run = self._learner.policy, self._run | {"tally": self._tracker.state_dict()}
-        run["config"] = credentials.withheld(run["config"])
-        weights, *rest = map(detached, (policy.weights_to_keep(), self._learner.state_dict(), run))
-        if not all(weights[name].isfinite().all() for name, _ in policy.named_parameters()):
+        weights, parameters = self._weights(), self._learner.policy.named_parameters()
+        if not all(weights[name].isfinite().all() for name, _ in parameters):
             raise RunError("The weights are no longer finite. Earlier checkpoints are whole.")
-        return Checkpoint(policy.spec, weights, *rest)
+        # Training has gone on beside the confirmation. A resume keeps that work.
+        left = self._confirmed or self._policy_alone(weights, self._tracker.env_steps, None)
+        run = (
+            self._run
+            | left.run
+            | {
+                "config": credentials.withheld(self._run["config"]),
+                "tally": self._tracker.state_dict(),
+                "env_attributes": json.dumps(self._callbacks.env_attributes),
+                "weights_in_training": weights if self._confirmed else None,
+            }
+        )
+        return replace(left, learner=detached(self._learner.state_dict()), run=detached(run))
 
     def _begin(self, checkpoint: Checkpoint) -> None:
-        self._reserve, best = None, self.best.take_unsaved(checkpoint)
+        self._reserve, best = None, self._best.take_unsaved(checkpoint)
+        self._saved_steps = self._tracker.env_steps
         self._writing = self._thread.submit(self._write, checkpoint, best)
 
-    def _finish(self) -> None:
+    def _finish(self) -> bool:
+        """Wait for the checkpoint that is being written, and say if there was one."""
         writing, self._writing = self._writing, None
         if writing:
             writing.result()
+        return writing is not None
 
     def _write(self, checkpoint: Checkpoint, best: Checkpoint | None) -> None:
         folder, run = self._folder, checkpoint.run

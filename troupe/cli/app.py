@@ -5,7 +5,7 @@ import os
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -17,7 +17,7 @@ from troupe.cli.replay_command import replay_server
 from troupe.outlets import harmless_output
 
 if TYPE_CHECKING:
-    from cluster.run.training import Run
+    from cluster.run.result import Run
 
 _STARTED = time.monotonic()
 
@@ -28,14 +28,23 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+RunArgument = Annotated[
+    Path, typer.Argument(metavar="RUN", help="A run folder, or a checkpoint file.")
+]
 BestOption = Annotated[bool, typer.Option("--best", help="Take the best policy, not the newest.")]
+ModeOption = Annotated[
+    Literal["greedy", "sampled"] | None,
+    typer.Option(help="How the policy acts. By default, as its run recorded."),
+]
 
 
 def _report(run: Run) -> None:
-    metrics = run.metrics
-    score = "no episode yet" if metrics["return_mean"] is None else f"{metrics['return_mean']:.2f}"
-    spent = f"{metrics['env_steps']:,} steps and {metrics['seconds']:.0f} s"
+    score = "no episode yet" if run.score is None else f"{run.score:.2f}"
+    if scored := run.evaluation:
+        score += " ({mode}, {episodes:,} episodes, weights of step {env_steps:,})".format(**scored)
+    elif run.score is not None:
+        score += " (training episodes)"
+    spent = "{env_steps:,} steps and {seconds:.0f} s".format(**run.metrics)
     say(f"Ended by {run.stopped_by} after {spent}. Score: {score}.")
     print(run.path)
 
@@ -80,18 +89,26 @@ def resume(
 @app.command(name="eval")
 def evaluate(
     path: RunArgument,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[env.KEY=VALUE]...", help="Changes to the env, for this score."),
+    ] = None,
     episodes: Annotated[int, typer.Option(help="How many episodes to play.")] = 20,
     seed: Annotated[int, typer.Option(help="The same seed plays the same episodes.")] = 0,
     max_length: Annotated[int | None, typer.Option(help="Cut episodes at this many steps.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every score, as JSON.")] = False,
     best: BestOption = False,
     video: Annotated[Path | None, typer.Option(help="Film one episode: .mp4 or .gif.")] = None,
+    mode: ModeOption = None,
 ) -> None:
     """Score a run's policy on fresh episodes."""
     with running():
-        from troupe import api
+        from troupe import experiments, saved
 
-        result = api.evaluate(path, episodes, seed, max_length, best=best, video=video)
+        result = saved.evaluate(
+            path, episodes, seed, max_length, best=best, video=video, mode=mode,
+            overrides=experiments.parse_overrides(words or []),
+        )  # fmt: skip
     if result.capped:
         cap = f"the cap of {result.max_length:,} steps"
         say(f"{result.capped} of {episodes} episodes hit {cap}. --max-length changes it.")
@@ -103,12 +120,13 @@ def export(
     path: RunArgument,
     file: Annotated[Path, typer.Argument(metavar="FILE.onnx")],
     best: BestOption = False,
+    mode: ModeOption = None,
 ) -> None:
     """Write a run's policy as one ONNX file: raw observations in, actions out."""
     with running():
-        from troupe import api
+        from troupe import saved
 
-        api.export(path, file, best=best)
+        saved.export(path, file, best=best, mode=mode)
     print(file)
 
 

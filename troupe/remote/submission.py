@@ -52,10 +52,7 @@ class Submission:
         if not self.name.isprintable() or self.name in ("", ".", ".."):
             raise InputError(f"out: {self.name!r} cannot name a run. Choose another.")
         self.is_mirrored, settings = bool(given.checkpoint.mirror), given.cluster.runtime_env
-        named = [given.env.id, given.network.name, given.algorithm.name]
-        named += [wrapper.name for wrapper in given.env.wrappers]
-        modules = [name.partition(":")[0] for name in named if ":" in name]
-        self._files = users_files(modules, settings.working_dir)
+        self._files = users_files(given.users_modules, settings.working_dir)
         variables = settings.variables() | credentials.to_send(self.tree) | lifted
         self._runtime_env: dict[str, Any] = {"env_vars": variables}
         if pip := settings.requirements():

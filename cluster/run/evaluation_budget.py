@@ -1,0 +1,109 @@
+"""When a run evaluates, and on how many episodes. Costs are counted in steps of training."""
+
+import math
+
+from cluster.config.schema import EvalSettings
+from cluster.metrics.tracker import Tracker
+from learner.protocol import Packet
+
+_SHARE, _CLOSING_SHARE, _CONFIRMING_SHARE = 0.025, 0.02, 0.05  # Of the steps of training
+# Close to stop.return the share begins higher, and fades in case the target is out of reach.
+_NEAR, _NEAR_SHARE, _NEAR_TRIES = 0.1, 0.25, 4
+_OVERHEAD = 500  # Of copying and sending the weights
+_LEAST_SPACING = 0.005  # Of the run so far, so that a week's run makes few thousands
+_OVERRUN = 4  # An evaluation that costs this many times its estimate is dropped.
+_FEWEST, _MOST = 10, 100
+# Unless the env is slow, these many steps take seconds at most, and any run may spend them.
+_SLOW_STEP_S, _CLOSING_STEPS, _CONFIRMING_STEPS = 1e-3, 5_000, 25_000
+_DEAREST_CLOSING = 0.25  # The share of a run that its one closing episode may cost
+
+
+class EvaluationBudget:
+    def __init__(
+        self, settings: EvalSettings, target: float | None, tracker: Tracker, max_length: int
+    ) -> None:
+        self._settings, self._target, self._tracker = settings, target, tracker
+        self._max_length, self._length = max_length, 0.0
+        self._first = self._last = tracker.env_steps, tracker.seconds
+        self._price = 1.0  # The cost of one step of evaluation
+        self._cost, self._near_tries, self._lowest = 0.0, 0, math.inf
+        self._cores = 1
+
+    def is_due(self) -> bool:
+        settings, tracker, (steps, seconds) = self._settings, self._tracker, self._last
+        if (every := settings.every_steps) and tracker.env_steps // every > steps // every:
+            return True
+        if isinstance(settings.every_s, float) and tracker.seconds - seconds >= settings.every_s:
+            return True
+        share = _SHARE if settings.every_s == "auto" and not every else 0.0
+        if self._is_near():
+            if not self._near_tries:
+                return True
+            share = max(_SHARE, _NEAR_SHARE * _NEAR_TRIES / (_NEAR_TRIES + self._near_tries))
+        since = tracker.env_steps - steps
+        return share * since >= self._estimate() + _OVERHEAD and since >= _LEAST_SPACING * steps
+
+    def begin(self) -> tuple[int, float]:
+        """The episodes of the evaluation that is due, and the steps at which to give them up."""
+        settings, most = self._settings, _OVERRUN * (self._estimate() + _OVERHEAD) / self._price
+        self._near_tries += self._is_near()
+        self._last, self._cost = (self._tracker.env_steps, self._tracker.seconds), 0.0
+        is_asked_for = settings.every_steps or isinstance(settings.every_s, float)
+        return self._episodes(), math.inf if is_asked_for else most
+
+    def closing(self) -> tuple[int, float]:
+        """Likewise for the end of a run, when nothing goes on beside it. It may afford none."""
+        if self._settings.episodes != "auto":
+            return self._settings.episodes, math.inf
+        trained = self._tracker.env_steps / (self._price * self._cores)
+        free = _CLOSING_STEPS * self._is_quick()
+        episodes = min(_MOST, int(max(free, _CLOSING_SHARE * trained) / self._expected_length()))
+        most = max(_OVERRUN * free, _DEAREST_CLOSING * trained)
+        return max(episodes, self._expected_length() <= most), most
+
+    def confirming(self) -> int:
+        if self._settings.episodes != "auto":
+            return max(self._settings.episodes, _FEWEST // 2)
+        steps = _CONFIRMING_SHARE * self._tracker.env_steps / self._price
+        return self._affordable(max(steps, _CONFIRMING_STEPS * self._is_quick()))
+
+    def spent(self, packet: Packet, cores: int | None) -> None:
+        """`cores` is what training has, on Ray. A serial run must not depend on the clock."""
+        if cores and packet.steps:
+            (steps, seconds), tracker = self._first, self._tracker
+            busy_s = sum(s for activity, s in packet.seconds.items() if activity != "waiting")
+            per_core_second = (tracker.env_steps - steps) / (tracker.seconds - seconds) / cores
+            self._price, self._cores = max(1e-3, per_core_second * busy_s / packet.steps), cores
+        self._cost += packet.steps * self._price
+        if packet.episodes:
+            self._length = sum(each.length for each in packet.episodes) / len(packet.episodes)
+
+    def training_starts(self) -> None:
+        """Start-up is no part of its rate."""
+        self._first = self._tracker.env_steps, self._tracker.seconds
+
+    def _episodes(self) -> int:
+        episodes = self._settings.episodes
+        return self._affordable(_OVERHEAD) if episodes == "auto" else episodes
+
+    def _affordable(self, steps: float) -> int:
+        return min(_MOST, max(_FEWEST, int(steps / self._expected_length())))
+
+    def _estimate(self) -> float:
+        return max(self._cost, self._episodes() * self._expected_length() * self._price)
+
+    def _expected_length(self) -> float:
+        return max(self._length, self._tracker.length_mean or 0) or self._max_length
+
+    def _is_quick(self) -> bool:
+        return self._tracker.env_seconds <= _SLOW_STEP_S * self._tracker.env_steps
+
+    def _is_near(self) -> bool:
+        """Whether a score has come most of the way from the lowest one seen to the target."""
+        scores = [
+            s for s in (self._tracker.return_mean, self._tracker.eval_return_mean) if s is not None
+        ]
+        if self._target is None or not scores:
+            return False
+        self._lowest = min(self._lowest, *scores)
+        return self._target - max(scores) <= _NEAR * max(0, self._target - self._lowest)

@@ -1,0 +1,98 @@
+"""The actor that plays evaluation episodes, and the env that it plays them in."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from numpy.typing import NDArray
+
+from actors.agent import Ids, Mode
+from actors.envs.lookup import Factory
+from actors.envs.native import NativeEnvs
+from actors.envs.plain import PlainEnvs
+from actors.envs.source import EnvSource
+from actors.envs.vec_env import VecEnv, make_vec_env
+from actors.envs.waves import EnvsInWaves
+from actors.errors import InputError
+from actors.evaluation.scoring import MOST_ENVS, agent_for
+from actors.policies.registry import make_policy
+from actors.rollouts.episodes import play
+from actors.seeds import env_seeds
+from actors.timing import actor_watch
+from cluster.config.schema import Experiment
+from cluster.ray_backend.env_probe import read_env
+from learner.protocol import Abandoned, ActorContext, Packet, Params, Setup
+
+_FEWEST_VECTOR_ENVS, _MOST_VECTOR_ENVS = 10, 50
+
+
+class Assignment(NamedTuple):
+    mode: Mode
+    episodes: int
+    most_steps: float = math.inf  # At this it gives up, and the packet has no episodes.
+
+
+class Evaluator:
+    """A packet's `steps` are its cost, in steps of training that would take as long or longer."""
+
+    def __init__(self, setup: Setup[Any], context: ActorContext) -> None:
+        self._policy, self._context = make_policy(setup.spec), context
+        self._envs = envs = self._make_envs(setup)
+        # A step of a vector env takes about as long however few of its envs are in use.
+        is_plain = isinstance(envs, PlainEnvs)
+        self._least_cost = 0 if is_plain else setup.copies // 4
+        self.close = envs.close
+
+    def set_params(self, params: Params) -> None:
+        self._policy.load_state_dict({k: torch.tensor(v) for k, v in params.arrays.items()})
+
+    def collect(self, task: Assignment) -> Packet:
+        envs, rng, steps, cost, episodes = self._envs, self._context.rng, 0, 0, []
+        training_steps = actor_watch.steps
+
+        def count(ids: Ids, *_: NDArray | tuple[NDArray, ...]) -> None:
+            nonlocal steps, cost
+            steps, cost = steps + len(ids), cost + max(len(ids), self._least_cost)
+            actor_watch.steps = training_steps  # A serial run's actors share the count.
+            self._context.on_step()
+            if steps > task.most_steps:
+                raise Abandoned
+
+        agent = agent_for(self._policy, envs.num_envs, task.mode, rng)
+        with suppress(Abandoned):
+            seeds = env_seeds(rng, task.episodes)
+            episodes = play(envs, agent, seeds, envs.source.max_length, count).episodes()
+        return Packet(0, cost, episodes, None)
+
+    def _make_envs(self, setup: Setup[Any]) -> VecEnv:
+        source, codecs = setup.source, self._policy.codecs
+        may_be_vector = source.settings.backend == "gymnasium" and not source.settings.atari
+        width = min(max(setup.copies, _FEWEST_VECTOR_ENVS), _MOST_VECTOR_ENVS)
+        if may_be_vector and (vector := source.vector(width, 1, subsets=False)):
+            kind = NativeEnvs if hasattr(vector, "step_copies") else EnvsInWaves
+            return kind(source, codecs, vector)
+        return make_vec_env(
+            source, codecs, min(setup.copies, MOST_ENVS),
+            subsets=True, on_step=self._context.on_step, may_be_fewer=True,
+        )  # fmt: skip
+
+
+def evaluation_source(
+    experiment: Experiment, setup: Setup[Any], factory: Factory | None
+) -> EnvSource | None:
+    """The env that `eval.env` describes, checked against the policy. None if it is training's."""
+    if (settings := experiment.eval.env.over(experiment.env)) == experiment.env:
+        return None
+    try:
+        facts = read_env(experiment, settings, factory, None)
+    except InputError as error:
+        raise InputError(f"eval.env: {error}") from error
+    spaces = replace(setup.spec, observations=facts.observations, actions=facts.actions)
+    if not setup.spec.fits(spaces):
+        raise InputError(
+            "eval.env gives other observation or action spaces than env, so the policy could not "
+            "play it. List the wrappers that shape the spaces in eval.env.wrappers too."
+        )
+    return facts.source
