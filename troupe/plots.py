@@ -19,6 +19,7 @@ from troupe import yaml_reader
 
 _AXES = {"steps": ("env_steps", "Env steps"), "seconds": ("seconds", "Seconds")}
 _POINTS = 500
+_EVALUATION, _TRAINING = "Evaluation return", "Training return (return_mean)"
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = ("seed", "out", "stop", "checkpoint", "metrics")
 AnyPath = str | os.PathLike[str]
@@ -48,14 +49,22 @@ def _folders(paths: Iterable[AnyPath]) -> Iterator[RunFolder]:
         yield from [folder] if folder.metrics.exists() else within
 
 
-def _curve(folder: RunFolder, x: str, y: str) -> NDArray | None:
-    points = []
-    with folder.metrics.open("rb") as file:
+def _curve(path: Path, x: str, y: str) -> NDArray | None:
+    points = {}  # Of several values at one place, the last counts.
+    with suppress(FileNotFoundError), path.open("rb") as file:
         for line in file:
             with suppress(ValueError, KeyError, TypeError):  # Half written, or without a value yet
                 metrics = json.loads(line)
-                points.append((float(metrics[x]), float(metrics[y])))
-    return np.transpose(points) if points else None
+                points[float(metrics[x])] = float(metrics[y])
+    return np.transpose(sorted(points.items())) if points else None
+
+
+def _best_curve(folder: RunFolder, x: str, y: str | None) -> tuple[str, NDArray | None]:
+    """The curve that is asked for, or else the best that the run has, and what it shows."""
+    if y is None and (curve := _curve(folder.evaluations, x, "mean")) is not None:
+        return _EVALUATION, curve
+    key = y or "return_mean"
+    return _TRAINING if key == "return_mean" else key, _curve(folder.metrics, x, key)
 
 
 def _flat(tree: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -79,25 +88,33 @@ def _labels(settings: list[dict[str, str]]) -> list[str]:
 
 
 def plot(
-    runs: AnyPath | Iterable[AnyPath], file: AnyPath, *, x: str = "steps", y: str = "return_mean"
+    runs: AnyPath | Iterable[AnyPath], file: AnyPath, *, x: str = "steps", y: str | None = None
 ) -> Figure:
-    """Draw each experiment: the median of its seeds, in a band from lowest to highest."""
+    """Draw each experiment: the median of its seeds, in a band from lowest to highest.
+
+    `y` is a key of metrics.jsonl. By default a run shows its evaluations, or else `return_mean`.
+    """
     if x not in _AXES:
         raise InputError(f"The x axis is {x!r}, but should be steps or seconds.")
-    groups: dict[tuple[tuple[str, str], ...], list[NDArray]] = {}
+    groups: dict[tuple[str, tuple[tuple[str, str], ...]], list[NDArray]] = {}
     for folder in _folders([runs] if isinstance(runs, str | os.PathLike) else runs):
-        if (curve := _curve(folder, _AXES[x][0], y)) is not None:
+        shown, curve = _best_curve(folder, _AXES[x][0], y)
+        if curve is not None:
             flat = tuple(_flat(yaml_reader.read_config(folder.config)))
-            groups.setdefault(flat, []).append(curve)
+            groups.setdefault((shown, flat), []).append(curve)
     if not groups:
-        raise InputError(f"No run has a value for {y} yet. Choose a key of its metrics.jsonl.")
+        raise InputError(
+            f"No run has a value for {y or 'the return'} yet. Choose a key of its metrics.jsonl."
+        )
 
-    settings = list(map(dict, groups))
+    settings, kinds = [dict(flat) for _, flat in groups], {shown for shown, _ in groups}
+    is_mixed = len(kinds) > 1
+    ylabel = f"{_EVALUATION}\nDashed: {_TRAINING.lower()}" if is_mixed else kinds.pop()
     figure = Figure(figsize=(7, 4), dpi=130, layout="constrained")
     axes, lines = figure.add_subplot(), []
-    for curves in groups.values():
-        spread = band(curves)
-        lines += axes.plot(spread.x, spread.median, marker="o", markevery=[-1], markersize=4)
+    for (shown, _), curves in groups.items():
+        spread, style = band(curves), "o--" if is_mixed and shown == _TRAINING else "o-"
+        lines += axes.plot(spread.x, spread.median, style, markevery=[-1], markersize=4)
         axes.fill_between(
             spread.x, spread.low, spread.high, color=lines[-1].get_color(), alpha=0.2, lw=0
         )
@@ -106,7 +123,7 @@ def plot(
         for label, curves in zip(_labels(settings), groups.values(), strict=True)
     ]
     title = ", ".join(dict.fromkeys(each["env.id"] for each in settings))
-    axes.set(xlabel=_AXES[x][1], ylabel="Return" if y == "return_mean" else y, title=title, xlim=0)
+    axes.set(xlabel=_AXES[x][1], ylabel=ylabel, title=title, xlim=0)
     for text in (axes.title, axes.yaxis.label, *axes.legend(lines, labels).get_texts()):
         text.set_parse_math(False)
     axes.xaxis.set_major_formatter(EngFormatter(sep="") if x == "steps" else "{x:,g}")
