@@ -104,7 +104,9 @@ def _end(trial: Trial, outcome: Outcome, results: Results) -> None:
 def _show_progress(trial: Trial) -> None:
     for metrics in trial.folder.recent_metrics()[-1:]:
         score = metrics.get("eval_return_mean")
-        _say(f"  {trial.name}: {_state(metrics['return_mean'] if score is None else score, metrics)}")
+        _say(
+            f"  {trial.name}: {_state(metrics['return_mean'] if score is None else score, metrics)}"
+        )
 
 
 def _state(score: float | None, metrics: dict) -> str:

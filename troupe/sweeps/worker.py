@@ -6,6 +6,7 @@ guard. The script's objects come by value, over a socket pair that no other proc
 
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -39,12 +40,16 @@ def pack(trial: Trial) -> bytes:
     for spec in gym.registry.values():
         with suppress(Exception):  # Most are of no concern to this sweep.
             specs.append(cloudpickle.dumps(spec))
-    return cloudpickle.dumps((trial, plugins.from_main, specs))
+    texts = [trial.settings, *(spec.entry_point for spec in gym.registry.values())]
+    names = {"__file__", *re.findall(r"__main__:(\w+)", str(texts))}
+    named = {name: value for name, value in vars(sys.modules["__main__"]).items() if name in names}
+    return cloudpickle.dumps((trial, plugins.from_main, named, specs))
 
 
 def _unpack(packed: bytes) -> Trial:
-    trial, from_main, specs = cloudpickle.loads(packed)
+    trial, from_main, named, specs = cloudpickle.loads(packed)
     plugins.from_main.update(from_main)
+    vars(sys.modules["__main__"]).update(named)
     for each in specs:
         with suppress(Exception):
             spec = cloudpickle.loads(each)
@@ -80,7 +85,7 @@ class Worker:
         try:
             if self.connection.poll():
                 return self.connection.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             has_ended = True
         return Ended(self.close()) if has_ended else None
 
