@@ -12,7 +12,7 @@ import numpy as np
 
 from cluster import credentials
 from cluster.config.schema import Experiment
-from cluster.run.training import Run
+from cluster.run.result import Run
 from cluster.run_folder import write_whole
 from troupe.sweeps.trial import Outcome, Trial
 

@@ -2,15 +2,15 @@
 
 import traceback
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from actors.envs.lookup import Factory
 from actors.errors import InputError, RunError
 from cluster.config.schema import StopSettings
 from cluster.config.validation import Tree
-from cluster.run.training import Run
-from cluster.run_folder import RunFolder
+from cluster.run.result import Run
+from cluster.run_folder import RunFolder, read_lines
 from troupe import api
 
 type Outcome = Run | str  # The run, or why it failed
@@ -51,18 +51,29 @@ class Trial:
 
     def finished(self, stop: StopSettings) -> Run | None:
         """The run, if an earlier command has brought it to its end."""
+        folder = self.folder
         with suppress(InputError, LookupError):
-            status, metrics = self.folder.read_status(), self.folder.recent_metrics()[-1]
-            if status["state"] != "finished":
-                return None
-            limit = "stop.return"
-            if stop.steps and metrics["env_steps"] >= stop.steps:
-                limit = "stop.steps"
-            elif stop.seconds and metrics["seconds"] >= stop.seconds:
-                limit = "stop.seconds"
-            run = Run(self.folder.path, status.get("stopped_by", limit), metrics)
-            return None if _is_untrained(run) else run
+            if folder.read_status()["state"] == "finished":
+                metrics = folder.recent_metrics()[-1]
+                is_scored = metrics.get("eval_return_mean") is not None
+                evaluations = read_lines(folder.evaluations) if is_scored else []
+                run = Run(folder.path, "", metrics, evaluations[-1] if evaluations else None)
+                run = replace(run, stopped_by=_limit_reached(run, stop))
+                return None if _is_untrained(run) else run
         return None
+
+
+def _limit_reached(run: Run, stop: StopSettings) -> str:
+    reached = {
+        "stop.return": (run.score, stop.score),
+        "stop.updates": (run.metrics["updates"], stop.updates),
+        "stop.steps": (run.metrics["env_steps"], stop.steps),
+        "stop.seconds": (run.metrics["seconds"], stop.seconds),
+    }
+    for key, (value, limit) in reached.items():
+        if value is not None and limit is not None and value >= limit:
+            return key
+    return "callback"
 
 
 def _is_untrained(run: Run) -> bool:
