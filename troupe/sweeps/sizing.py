@@ -72,7 +72,8 @@ class Needs:
             busy = max(acting, self.threads) if self.takes_turns else acting + self.threads
             limits.append(self.cores / busy)
         if cluster.address == "local":
-            memory += _PRIVATE_RAY_BYTES + self.actors * max(_ACTOR_BYTES, actors.memory_gb * 1e9)
+            each = max(_ACTOR_BYTES, actors.memory_gb * 1e9)
+            memory += _PRIVATE_RAY_BYTES + (self.actors + 1) * each  # With the evaluator
         if experiment.learner.device != "cpu":
             limits.append(_RUNS_PER_GPU)
         return max(1, int(min(*limits, free_memory() / memory) + 1e-6))
