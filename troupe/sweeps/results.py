@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from actors import plugins
 from cluster import credentials
 from cluster.config.schema import Experiment
 from cluster.run.result import Run
 from cluster.run_folder import write_whole
+from learner.protocol import Algorithm
 from troupe.sweeps.trial import Outcome, Trial
 
 _METRICS = "return_mean", "env_steps", "updates", "seconds"
@@ -48,9 +50,11 @@ def text_of(value: Any) -> str:
     """A value of the grid, with no password in it, and the same in every process."""
 
     def named(thing: Any) -> str:
+        if isinstance(thing, Algorithm):
+            return plugins.name_of(thing)
         return getattr(thing, "__name__", None) or str(thing)
 
-    value = named(value) if callable(value) else value
+    value = named(value) if callable(value) or isinstance(value, Algorithm) else value
     text = value if isinstance(value, str) else json.dumps(value, default=named)
     return credentials.lift_passwords({"text": text})[0]["text"]
 
