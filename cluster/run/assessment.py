@@ -19,6 +19,7 @@ _FEWEST_TO_COMPARE = 10
 _RISK = 0.1  # Of confirming weights that fall short, over all the tries of a run
 _TOLERANCE = 0.1  # By how much they may fall short, in standard deviations of one episode's return
 _LOOKS = 3
+_ROUNDING = 1e-9  # By which the mean of equal returns may differ from them
 
 
 def _chance(margin: float, variances: list[tuple[float, int]]) -> float:
@@ -34,7 +35,7 @@ def _chance(margin: float, variances: list[tuple[float, int]]) -> float:
 
 def chance_of_lead(better: NDArray, worse: NDArray) -> float:
     margin = better.mean() - worse.mean()
-    if margin <= 1e-9 * abs(worse.mean()) or min(len(better), len(worse)) < 2:
+    if margin <= _ROUNDING * abs(worse.mean()) or min(len(better), len(worse)) < 2:
         return 1.0
     return _chance(margin, [(each.var(ddof=1), len(each)) for each in (better, worse)])
 
@@ -63,6 +64,7 @@ def confirm(
 
     Later tries play more episodes and may take less risk, so that the risks have a bounded sum.
     """
+    target -= _ROUNDING * abs(target)
     risk = _RISK / (attempt * (attempt + 1)) / _LOOKS
     returns = yield mode, round(episodes * (1 + math.log(attempt)))
     for look in range(1, _LOOKS + 1):

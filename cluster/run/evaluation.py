@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import mean
 from typing import Any
 
 import numpy as np
@@ -113,7 +114,9 @@ class Evaluation:
         )
         params = Params(self._version, {name: each.numpy() for name, each in weights.items()})
         procedure = self._assess(episodes, may_confirm)
-        self._candidate = _Candidate(weights, params, self._tracker.env_steps, most_steps, procedure)
+        self._candidate = _Candidate(
+            weights, params, self._tracker.env_steps, most_steps, procedure
+        )
         self._send(self._candidate, next(procedure))
 
     def _assess(self, episodes: int, may_confirm: bool) -> Procedure[tuple[Mode, NDArray, bool]]:
@@ -124,7 +127,7 @@ class Evaluation:
         else:
             mode = "greedy" if mode == "auto" else mode
             returns = yield mode, episodes
-        if not may_confirm or self._target is None or returns.mean() < self._target:
+        if not may_confirm or self._target is None or mean(returns.tolist()) < self._target:
             return mode, returns, False
         # The episodes so far were picked for their luck, so only fresh ones count.
         assert self._candidate
@@ -172,7 +175,7 @@ class Evaluation:
             "seconds": round(tracker.seconds, 3),
             "mode": mode,
             "episodes": len(returns),
-            "mean": float(returns.mean()),
+            "mean": mean(returns.tolist()),
         }
         self._on_score(candidate.weights, tracker.evaluation)
 

@@ -83,6 +83,11 @@ def evaluation_source(
     experiment: Experiment, setup: Setup[Any], factory: Factory | None
 ) -> EnvSource | None:
     """The env that `eval.env` describes, checked against the policy. None if it is training's."""
+    if experiment.eval.mode == "sampled" and not make_policy(setup.spec).is_stochastic:
+        raise InputError(
+            f"eval.mode: {experiment.algorithm.name} has no distribution to sample actions from. "
+            "Use greedy."
+        )
     if (settings := experiment.eval.env.over(experiment.env)) == experiment.env:
         return None
     try:
