@@ -1,4 +1,4 @@
-"""Envs on which training episodes mislead, or that are hard to evaluate. Their ids are factories."""
+"""Envs on which training episodes mislead, or that are hard to evaluate."""
 
 import os
 import random
