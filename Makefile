@@ -19,14 +19,14 @@ install: .venv/extras.stamp
 stubs: install
 	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. replay_server/replay.proto
 
-# Three at once, since the tests of clusters and faults spend much of their time waiting.
+# Four at once, since the tests of clusters and faults spend much of their time waiting.
 test: install
 	.ci/install-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -q --numprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 .venv/core.stamp: $(INPUTS)
 	@.ci/make-venv

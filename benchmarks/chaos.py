@@ -1,6 +1,6 @@
 """A random fault every 20 s, in runs of all four families. Each must recover, and solve CartPole.
 
-Lost and cut-off nodes need a cluster, and are in tests/test_cluster.py.
+Lost and cut-off nodes need a cluster, and are in tests/cluster/launch/test_cluster.py.
 """
 
 import argparse
@@ -56,16 +56,17 @@ LONGER_THAN_A_PROGRESS_LINE_S = 7
 class Victim(LiveRun):
     """Each fault is a method, which raises if the run does not do what it must."""
 
-    def __init__(self, scratch, family, seed):
+    def __init__(self, scratch, family, seed, *more):
         settings = [f"algorithm.name={family}", f"seed={seed}", *FAMILIES[family]]
         env = ["env.id=plain_envs:Fickle", f"env.kwargs.folder={scratch}"]
         limits = ["stop.steps=1e12", "checkpoint.every_s=2", "actors.timeout_s=8"]
-        super().__init__(scratch, *settings, *env, *limits, f"actors.count={ACTORS}")
-        self._said = 0
+        super().__init__(scratch, *settings, *env, *limits, f"actors.count={ACTORS}", *more)
+        self._said, self._recovered = 0, None
         self.rng, self.damaged, self.exit_times = random.Random(f"{family}{seed}"), set(), []
 
     def suffer(self, fault):
-        self.recover()
+        if self._recovered is not self.driver:
+            self.recover()
         self._said = len(self.log.read_text())
         getattr(self, fault)()
         self.recover()
@@ -77,7 +78,11 @@ class Victim(LiveRun):
             lambda: status.exists() and self.folder.read_status()["pid"] == self.driver.pid,
             "a start",
         )
-        time.sleep(1.5)  # The logs are cut back just after that.
+        if self._recovered is not self.driver:
+            time.sleep(1.5)  # The logs are cut back just after that.
+            self._recovered = self.driver
+        seconds = self.now("seconds")  # That line may be from before the fault.
+        self.wait_for(lambda: self.now("seconds") > seconds, "a report")
         self.wait_for_actors(ACTORS)
         updates = self.now("updates")
         self.wait_for(lambda: self.now("updates") > updates, "an update", 120)

@@ -69,9 +69,9 @@ class Sleepy(Busy):
 class Fickle(CartPoleEnv):
     """A slow CartPole. The first copy to find the file `fault` in `folder` does what it says."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, pause_s=0.006):
         super().__init__()
-        self.fault, self.steps = Path(folder, "fault"), 0
+        self.fault, self.steps, self.pause_s = Path(folder, "fault"), 0, pause_s
 
     def reset(self, **options):
         self.steps = 0
@@ -81,7 +81,7 @@ class Fickle(CartPoleEnv):
         observation, reward, terminated, _, info = super().step(action)
         self.steps += 1
         if self.steps % 8 == 0:
-            time.sleep(0.006)
+            time.sleep(self.pause_s)
             match self.take_fault():
                 case "raise":
                     raise ZeroDivisionError("the simulator fell over")

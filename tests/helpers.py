@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import psutil
+from forked import Forked
 from gymnasium import spaces
 
 import troupe
@@ -24,6 +25,8 @@ from troupe.experiments import override
 GRADIENT_ALGORITHMS = ["a3c", "impala", "ppo", "pqn"]
 TEXTBOOK_ALGORITHMS = ["a2c", "q_actor_critic", "reinforce"]
 REPLAY_ALGORITHMS = ["apex", "dqn"]
+TESTS = Path(__file__).parent
+CHECKOUT = TESTS.parent
 TROUPE = str(Path(sys.executable).with_name("troupe"))
 VECTOR = spaces.Box(-1, 1, (3,))
 
@@ -96,12 +99,17 @@ def words(settings):
     return [f"{key}={json.dumps(value)}" for key, value in settings.items()]
 
 
-def start(folder, *arguments, prefix=()):
-    """Start the command in a user's folder, which holds `tiny_envs.py`."""
-    shutil.copy(Path(__file__).with_name("tiny_envs.py"), folder)
+def start(folder, *arguments, program=None):
+    """Start the command in a user's folder, which holds `tiny_envs.py`.
+
+    It is forked, unless `program` gives the words that start it afresh.
+    """
+    shutil.copy(TESTS / "tiny_envs.py", folder)
+    if not program:
+        return Forked(arguments, folder)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(
-        [*prefix, TROUPE, *map(str, arguments)], cwd=folder, start_new_session=True, **pipes
+        [*program, *map(str, arguments)], cwd=folder, start_new_session=True, **pipes
     )
 
 
@@ -113,8 +121,8 @@ def finish(process):
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
-def command(folder, *arguments):
-    return finish(start(folder, *arguments))
+def command(folder, *arguments, program=None):
+    return finish(start(folder, *arguments, program=program))
 
 
 def wait_until(condition, timeout_s=120):

@@ -16,7 +16,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
-from helpers import TROUPE, finish
+from forked import Forked
+from helpers import finish
 
 from cluster.launch.bundles import write_node_bundle
 from cluster.metrics.monitoring import free_port
@@ -74,7 +75,7 @@ class Lab(ExitStack):
             "HOME": f"{self.root}/laptop",
             "RAY_TMPDIR": f"{self.root}/laptop",
         }
-        self.laptop = []
+        self.network = None  # A process in the laptop's network, if that is not ours
         for name in NODES:
             self._install(self.root / name)
 
@@ -92,9 +93,7 @@ class Lab(ExitStack):
         return '--resources={"replay":1}' if name == "worker2" else ""
 
     def start(self, *words, env=None):
-        words = [*self.laptop, TROUPE, *map(str, words)]
-        env = self.laptop_env | (env or {})
-        return subprocess.Popen(words, cwd=self.folder, env=env, stdin=subprocess.DEVNULL, **PIPES)
+        return Forked(words, self.folder, self.laptop_env | (env or {}), self.network)
 
     def troupe(self, *words, status=0, env=None):
         result = finish(self.start(*words, env=env))
@@ -121,7 +120,7 @@ class NamespaceLab(Lab):
             "ip link add hub type bridge; ip address add 10.77.0.1/24 dev hub; ip link set hub up"
         )
         switch = self._hold(["--net"], bridge)
-        self.laptop = ["nsenter", "--net", "--target", str(switch.pid)]
+        self.network = switch.pid
         self._nodes = {name: self._boot(name, switch) for name in NODES}
 
     def _hold(self, namespaces, script):

@@ -1,5 +1,5 @@
 # For `promtool test rules`. In each test one run is ill, and one is well.
-rule_files: [../deploy/prometheus/alerts.yml]
+rule_files: [../../../deploy/prometheus/alerts.yml]
 evaluation_interval: 1m
 tests:
   - interval: 1m

@@ -92,7 +92,12 @@ STACKED = spaces.Dict(
     ("network", "observations", "actions", "more"),
     [
         ("small_cnn", Cue.SPACES["nested"][0], HALF_BOUNDED, {"lstm_size": 4}),
-        ("own_parts:Wide", Cue.SPACES["image"][0], spaces.Discrete(4, start=5), {"masked": True}),
+        (
+            "custom_parts:Wide",
+            Cue.SPACES["image"][0],
+            spaces.Discrete(4, start=5),
+            {"masked": True},
+        ),
         ("mlp", STACKED, spaces.MultiDiscrete([3, 3]), {"head": "q", "masked": True}),
         ("mlp", Cue.SPACES["tuple"][0], Choices.SPACES["multi"][0], {"head": "direct"}),
     ],

@@ -3,7 +3,9 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from helpers import CHECKOUT
 from servers import replay_servers
 
 import troupe
@@ -13,7 +15,7 @@ from cluster.run.resolution import resolve
 from learner.algorithms import ALGORITHMS
 from troupe import experiments, yaml_reader
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = CHECKOUT / "docs"
 
 
 def examples(page, language):
@@ -41,16 +43,28 @@ def test_the_wrapper_and_onnx_examples_run():
     quick = {"cluster.address": "serial", "stop.steps": 1}
     wrapped = troupe.train(yaml_reader.read(example("your-own.md", "yaml"), "example"), quick)
     assert troupe.make_env(wrapped.path).observation_space.shape == (2, 5)
-    troupe.export(troupe.train("cartpole", quick).path, "policy.onnx")
+    troupe.export(run := troupe.train("cartpole", quick).path, "policy.onnx")
     exec(example("policies.md", "python"), names := {})
-    assert names["reward"] == 1
+    assert (names["obs"][1] > 0) == names["actions"][0]  # The cart moves as it was pushed.
+    seen, policy = (
+        np.random.default_rng(0).normal(size=(20, 4)).astype("f"),
+        troupe.load_policy(run),
+    )
+    (actions,) = names["session"].run(["action"], {"obs": seen})
+    assert actions.tolist() == [policy.act(each) for each in seen]
 
 
 def test_the_python_example_runs():
     names = {}
     serial = '{"seed": 1, "cluster.address": "serial", "stop.steps": 5000}'
     exec(example("running.md", "python").replace('{"seed": 1}', serial), names)
-    assert names["reward"] == 1
+    assert (names["run"].stopped_by, names["run"].metrics["env_steps"] >= 5000) == (
+        "stop.steps",
+        True,
+    )
+    again = troupe.make_env(names["run"].path)
+    action = names["policy"].act(again.reset(seed=0)[0])
+    assert names["obs"].tolist() == again.step(action)[0].tolist()
 
 
 def test_the_replay_example_runs():

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import train
+from helpers import TESTS, train
 from odd_envs import ShapeSpy, cli, odd, seen
 
 import troupe
@@ -202,7 +202,7 @@ def test_a_job_gets_passwords_only_as_variables(monkeypatch, command, place):
     if command == "submit":
         words = ["submit", "cluster.yaml", "cartpole-apex"]
     else:
-        stored = Path(__file__).with_name("stored_runs") / "apex"
+        stored = TESTS / "stored_runs" / "apex"
         words = ["resume", shutil.copytree(stored, "run"), "--cluster", "cluster.yaml"]
     planned, sent = (cli(*words, *more, settings=place) for more in (["--dry-run"], []))
     assert (planned.exit_code, sent.exit_code) == (0, 0), sent.output

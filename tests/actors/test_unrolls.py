@@ -34,7 +34,7 @@ def test_no_transition_joins_two_episodes():
     assert (after - before == [1, 0]).all()
 
 
-def test_every_copy_has_its_own_seed_and_runs_repeat():
+def test_every_env_has_its_own_seed_and_runs_repeat():
     def draws(seed, folder):
         settings = tiny("impala", "Clock", steps=64, length=15)
         run = train(folder, settings, {"seed": seed, "actors.count": 2, "actors.envs": 2})

@@ -79,7 +79,7 @@ def test_actions_with_several_axes_are_learned(algorithm, space):
     assert action_space.contains(policy.act(np.ones(2), greedy=False))
 
 
-def test_a_single_copy_serves_a_dict_with_images():
+def test_a_single_env_serves_a_dict_with_images():
     run = train("run", tiny("ppo", "Cue", 100, space="nested"), {"actors.envs": 1})
     assert (run.metrics["actor_restarts"], run.metrics["updates"] > 0) == (0, True)
 

@@ -30,7 +30,7 @@ from learner.training.optimizer import Optimizer
 
 @pytest.fixture
 def wired():
-    """Actor, learner and a client on one replay in memory, with the unrolls that the actor plays."""
+    """Actor, learner and a client on one replay in memory, and the unrolls that are played."""
 
     def wire(settings, packets=0):
         actor, learner = actor_and_learner(settings, stack=stack)
@@ -53,16 +53,16 @@ def naive_transitions(unrolls, n, gamma):
     steps = {
         name: np.concatenate([u.steps()[name] for u in unrolls]) for name in unrolls[0].steps()
     }
-    for t, copy in np.argwhere(steps["valid"][: len(seen) - n]):
+    for t, env in np.argwhere(steps["valid"][: len(seen) - n]):
         total = 0.0
         for k in range(n):
-            total += gamma**k * steps["rewards"][t + k, copy]
-            terminated = steps["terminated"][t + k, copy]
-            if terminated or steps["truncated"][t + k, copy]:
+            total += gamma**k * steps["rewards"][t + k, env]
+            terminated = steps["terminated"][t + k, env]
+            if terminated or steps["truncated"][t + k, env]:
                 break
         discount = 0.0 if terminated else gamma ** (k + 1)
-        after = seen[t + k + 1, copy]
-        yield seen[t, copy], steps["actions"][t, copy], total, discount, after
+        after = seen[t + k + 1, env]
+        yield seen[t, env], steps["actions"][t, env], total, discount, after
 
 
 def fingerprint(observation, action, total, discount, after):
@@ -115,7 +115,7 @@ def test_actors_set_first_priorities_to_the_errors_of_their_own_network(wired):
     assert sample.probabilities * mass == pytest.approx(errors, rel=1e-3, abs=1e-5)
 
 
-def test_the_ladder_spans_all_copies_and_only_the_greediest_are_scored():
+def test_the_ladder_spans_all_envs_and_only_the_greediest_are_scored():
     apex = ApexSettings(name="apex")
     epsilons, scored = apex.epsilons(np.arange(3), 3, step=0)
     assert epsilons == pytest.approx([0.4, 0.01619, 0.000655], rel=1e-3)
@@ -126,7 +126,7 @@ def test_the_ladder_spans_all_copies_and_only_the_greediest_are_scored():
 
 
 @pytest.mark.parametrize("algorithm", REPLAY_ALGORITHMS)
-def test_exploring_copies_do_not_drag_the_score_down(algorithm):
+def test_exploring_envs_do_not_drag_the_score_down(algorithm):
     wild = {"apex": {"epsilon_base": 1}, "dqn": {"epsilon_end": 1}}[algorithm]
     settings = tiny(algorithm, "OffsetActions", 3000, length=10)
     run = train("run", settings, {"algorithm": wild, "actors": {"count": 2, "envs": 2}})

@@ -11,11 +11,10 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import pytest
 import torch
-from helpers import TROUPE, last_metrics, lines, train, wait_for_updates, wait_until, words
+from helpers import TESTS, TROUPE, last_metrics, lines, train, wait_for_updates, wait_until, words
 from odd_envs import SpyLearner, SpySettings, cli, odd, seen
 
 import troupe
@@ -31,7 +30,7 @@ def running(run, settings, output, prefix=()):
     """The command in a session of its own. It takes over the descriptor `output`."""
     process = subprocess.Popen(
         [*prefix, TROUPE, "train", *words(settings), f"out={run}"],
-        cwd=Path(__file__).parent,
+        cwd=TESTS,
         env=os.environ | {"TERM": "xterm"},
         stdin=subprocess.DEVNULL,
         stdout=output,
@@ -74,7 +73,7 @@ def assert_all_is_saved(run, ending):
 def test_a_run_that_ignores_sighup_trains_on_after_its_terminal_closes(tmp_path):
     run, (terminal, output) = tmp_path / "run", pty.openpty()
     as_nohup = ["sh", "-c", 'trap "" HUP; exec "$@"', "sh"]
-    with running(run, odd("ppo", "Plain", ENDLESS, sleep_s=0.002), output, as_nohup) as process:
+    with running(run, odd("ppo", "Plain", ENDLESS, sleep_s=0.005), output, as_nohup) as process:
         wait_for_updates(run)
         os.close(terminal)
         os.killpg(process.pid, signal.SIGHUP)
@@ -112,7 +111,7 @@ def test_ray_actors_report_to_the_terminal_and_its_closing_saves_the_run(tmp_pat
 
 def test_a_run_trains_on_after_its_pipe_closes_and_ctrl_c_still_saves_it(tmp_path):
     run, (reader, output) = tmp_path / "run", os.pipe()
-    with running(run, odd("a2c", "Chatty", ENDLESS, sleep_s=0.001), output) as process:
+    with running(run, odd("a2c", "Chatty", ENDLESS, sleep_s=0.005), output) as process:
         assert os.read(reader, 1)
         os.close(reader)
         wait_until(lambda: last_metrics(run) or process.poll())

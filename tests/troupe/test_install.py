@@ -12,6 +12,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from helpers import CHECKOUT
 
 import troupe
 from cluster.launch import provider
@@ -19,7 +20,6 @@ from cluster.paths import DEPLOY
 from troupe import yaml_reader
 from troupe.remote.clusters import Cluster, NoHead
 
-CHECKOUT = Path(__file__).parents[1]
 X86, ARM = "cp314-cp314-manylinux_2_28_x86_64", "cp314-cp314-manylinux_2_28_aarch64"
 
 

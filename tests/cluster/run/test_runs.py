@@ -43,7 +43,7 @@ def test_runs_without_out_get_folders_of_their_own():
     assert first.parent == second.parent == Path.cwd() / "runs"
 
 
-def test_a_score_counts_only_once_every_copy_could_have_played():
+def test_a_score_counts_only_once_every_env_could_have_played():
     settings = tiny("a3c", "Steady", 10**6, length=3) | {"algorithm.unroll": 4, "stop.return": 3}
     run = train("run", settings, {"actors.count": 3, "actors.envs": 16})
     assert (run.stopped_by, run.metrics["episodes"]) == ("stop.return", 48)
@@ -103,7 +103,9 @@ def test_the_update_after_a_resume_equals_the_unbroken_runs(algorithm, tmp_path)
     for _ in range(6):
         update(unbroken)
     policy = unbroken.policy
-    saved = checkpoints.Checkpoint(policy.spec, policy.state_dict(), unbroken.state_dict(), {})
+    saved = checkpoints.Checkpoint(
+        policy.spec, policy.state_dict(), unbroken.state_dict(), {"config": {}}
+    )
     checkpoints.save(tmp_path, saved, keep=1)
     loaded = checkpoints.load_newest(tmp_path)
     resumed.policy.load_state_dict(loaded.weights)

@@ -14,6 +14,7 @@ from learner.addons.auxiliary import GRID, pixel_changes
 from learner.addons.curiosity import Curiosity, CuriositySettings
 
 TASKS = {"pixel_control": 1, "reward_prediction": 1, "value_replay": 1}
+PLAIN_BONUS = {"curiosity": {"weight": 0.05}, "scale_rewards": False}
 ALL = {"algorithm.curiosity": {}, "algorithm.auxiliary": TASKS}
 
 
@@ -45,10 +46,12 @@ def test_curiosity_fades_for_what_is_familiar_and_is_drawn_by_what_is_new():
     assert rewards[4].min() > 5 * rewards[8:].max()
 
 
-@pytest.mark.parametrize(("env", "kwargs"), [("Thirteen", {}), ("Choices", {}), ("Masked", {})])
-def test_curiosity_serves_every_kind_of_action(env, kwargs):
-    run = train("run", tiny("ppo", env, 200, **kwargs), {"algorithm.curiosity": {}})
-    assert run.metrics["curiosity_reward"] >= 0 < run.metrics["updates"]
+@pytest.mark.parametrize("env", ["Thirteen", "Choices", "Masked"])
+def test_curiosity_serves_every_kind_of_action(env):
+    run = train("run", tiny("ppo", env, 200), {"algorithm": PLAIN_BONUS})
+    assert run.metrics["curiosity_inverse_loss"] > 0 < run.metrics["curiosity_forward_loss"]
+    # The bonus is the weight times the error over its recent mean, so it falls as the models learn.
+    assert 0 < run.metrics["curiosity_reward"] < 0.05
 
 
 @pytest.mark.parametrize("algorithm", ["impala", "ppo", "pqn", "q_actor_critic"])
@@ -66,10 +69,10 @@ def test_addons_leave_scores_alone_and_resume(algorithm):
 def test_pixel_changes_equal_a_naive_mean():
     images = torch.randint(256, (3, 2, 4, 2 * GRID, 3 * GRID), generator=torch.manual_seed(0))
     changes = pixel_changes(images.byte(), frame_stack=2)
-    for t, copy, row, column in np.ndindex(2, 2, GRID, GRID):
-        cell = images[t : t + 2, copy, 2:, 2 * row : 2 * row + 2, 3 * column : 3 * column + 3]
+    for t, env, row, column in np.ndindex(2, 2, GRID, GRID):
+        cell = images[t : t + 2, env, 2:, 2 * row : 2 * row + 2, 3 * column : 3 * column + 3]
         naive = (cell[1] - cell[0]).abs().float().mean() / 255
-        assert changes[t, copy, row * GRID + column] == pytest.approx(naive)
+        assert changes[t, env, row * GRID + column] == pytest.approx(naive)
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -41,8 +41,8 @@ def test_every_dashboard_query_has_data_in_a_real_prometheus():
     Path("runs").mkdir()
     with (
         running("monitor", "runs") as monitor,
-        running("train", *words(tiny("a3c", "Steady", 10**9, sleep_s=0.002) | {"out": name})),
-        running("train", *words(tiny("apex", "Steady", 10**9, sleep_s=0.002) | {"out": "runs/b"})),
+        running("train", *words(tiny("a3c", "Steady", 10**9, sleep_s=0.005) | {"out": name})),
+        running("train", *words(tiny("apex", "Steady", 10**9, sleep_s=0.005) | {"out": "runs/b"})),
     ):
         url = monitor.stdout.readline().split()[1]
 

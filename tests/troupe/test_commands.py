@@ -14,6 +14,8 @@ from pathlib import Path
 import psutil
 import pytest
 from helpers import (
+    TESTS,
+    TROUPE,
     command,
     finish,
     is_running,
@@ -30,7 +32,7 @@ import troupe
 
 ON_RAY = {"cluster.address": "local", "actors.count": 2, "out": "run"}
 SHARDED_APEX = (
-    tiny("apex", "Steady", 10**9)
+    tiny("apex", "Steady", 10**9, sleep_s=0.001)
     | ON_RAY
     | {"replay.store": "redis", "replay.shards": 2, "actors.count": 1}
 )
@@ -43,11 +45,13 @@ def python(code):
 def test_train_then_eval_beside_modules_named_like_ours(tmp_path):
     for name in ("learner", "actors", "cluster"):
         Path(f"{name}.py").write_text("raise SystemExit('the wrong module')")
-    settings = tiny("ppo", "Cue", 3000) | ON_RAY
-    trained = command(tmp_path, "train", *words(settings))
+    settings = tiny("ppo", "Cue", 1500) | ON_RAY
+    trained = command(tmp_path, "train", *words(settings), program=[TROUPE])
     assert (trained.returncode, trained.stdout) == (0, f"{tmp_path / 'run'}\n"), trained.stderr
     assert "\x1b" not in trained.stderr
-    result = json.loads(command(tmp_path, "eval", "run", "--episodes", 7, "--json").stdout)
+    result = json.loads(
+        command(tmp_path, "eval", "run", "--episodes", 7, "--json", program=[TROUPE]).stdout
+    )
     assert (result["returns"], result["lengths"], result["mean"]) == ([1] * 7, [1] * 7, 1)
     assert "hides troupe's own package" in python("import troupe").stderr
 
@@ -56,7 +60,7 @@ def test_one_script_trains_on_ray_twice():
     """The script imports Ray first, and registers an env class that exists nowhere else."""
     result = python(f"""
 import os, sys, ray, gymnasium, troupe
-sys.path.append({str(Path(__file__).parent)!r})
+sys.path.append({str(TESTS)!r})
 from helpers import tiny
 from tiny_envs import Cue
 before = dict(os.environ)
@@ -74,22 +78,7 @@ for name in ("impala", "pqn"):
     assert result.stdout == "stop.return True False\n" * 2, result.stderr
 
 
-@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_leaves_a_checkpoint_and_no_process(tmp_path, signum):
-    process = start(tmp_path, "train", *words(SHARDED_APEX))
-    wait_for_updates("run")
-    family = psutil.Process(process.pid).children(recursive=True)
-    # Terminals and service managers signal the whole group; the out-of-memory killer does not.
-    (os.kill if signum == signal.SIGKILL else os.killpg)(process.pid, signum)
-    process.wait(timeout=30)
-    result = finish(process)
-    wait_until(lambda: not any(map(is_running, family)), timeout_s=30)
-    steps = lines("run", "metrics")[-1]["env_steps"]
-    if signum == signal.SIGKILL:
-        steps = 0
-    else:
-        assert result.returncode == 128 + signum
-        assert f"troupe resume {tmp_path / 'run'}" in result.stderr
+def assert_resumes_from(steps):
     kept = [line for line in lines("run", "episodes") if line["env_steps"] <= steps]
     resumed = troupe.resume("run", {"cluster.address": "serial", "stop.steps": steps + 1})
     assert resumed.metrics["replay_size"] >= steps // 2
@@ -97,13 +86,27 @@ def test_a_signal_leaves_a_checkpoint_and_no_process(tmp_path, signum):
     assert lines("run", "episodes")[: len(kept)] == kept
 
 
-def test_a_local_run_keeps_to_loopback_and_demands_a_token(tmp_path):
+def test_a_killed_run_leaves_a_checkpoint_and_no_process(tmp_path):
+    process = start(tmp_path, "train", *words(SHARDED_APEX))
+    try:
+        wait_for_updates("run")
+        family = psutil.Process(process.pid).children(recursive=True)
+    finally:
+        process.kill()  # Only the driver, as the out-of-memory killer would.
+        finish(process)
+    wait_until(lambda: not any(map(is_running, family)), timeout_s=30)
+    assert_resumes_from(0)
+
+
+def test_a_local_run_keeps_to_loopback_demands_a_token_and_is_saved_at_sigterm(tmp_path):
+    """These share a run, since Ray takes long to start."""
     calls = "trace=connect,sendto,bind"
     trace = ["strace", "-f", "--seccomp-bpf", "-e", calls, "-o", "calls.txt"]
-    process = start(tmp_path, "train", *words(SHARDED_APEX), prefix=trace)
+    process = start(tmp_path, "train", *words(SHARDED_APEX), program=[*trace, TROUPE])
     wait_for_updates("run")
     status = json.loads(Path("run/status.json").read_text())
     driver = psutil.Process(status["pid"])
+    family = driver.children(recursive=True)
     try:
         (server,) = (child for child in driver.children() if child.name() == "gcs_server")
         assert server.environ()["RAY_AUTH_MODE"] == "token"
@@ -120,8 +123,13 @@ def test_a_local_run_keeps_to_loopback_and_demands_a_token(tmp_path):
         metrics = direct.open(status["metrics_url"]).read().decode()
         assert re.search(r"^troupe_env_steps_total [1-9]", metrics, re.M)
     finally:
-        driver.terminate()
-        finish(process)
+        # Terminals and service managers signal the whole group. strace passes on the exit status.
+        os.killpg(process.pid, signal.SIGTERM)
+        result = finish(process)
+    wait_until(lambda: not any(map(is_running, family)), timeout_s=30)
+    assert result.returncode == 128 + signal.SIGTERM
+    assert f"troupe resume {tmp_path / 'run'}" in result.stderr
+    assert_resumes_from(lines("run", "metrics")[-1]["env_steps"])
     found = re.findall(
         r'(?:inet_addr\(|inet_pton\(AF_INET6, )"(.+?)"', Path("calls.txt").read_text()
     )
@@ -138,7 +146,7 @@ def test_an_env_that_always_fails_ends_the_run_with_its_traceback(tmp_path):
 
 
 def test_an_actor_that_hangs_is_replaced(tmp_path):
-    settings = tiny("ppo", "Faulty", 2000, fault="block", once="marker") | ON_RAY
+    settings = tiny("ppo", "Faulty", 500, fault="block", once="marker") | ON_RAY
     result = command(tmp_path, "train", *words(settings | {"actors": {"timeout_s": 4, "count": 1}}))
     assert result.returncode == 0, result.stderr
     assert "no env step" in result.stderr
@@ -163,7 +171,7 @@ def test_es_goes_on_past_a_hung_actor_and_maps_one_noise_table(tmp_path):
 
 
 def test_a_slow_simulator_is_not_taken_for_a_hung_one_and_is_closed_in_mid_order(tmp_path):
-    """One step of all copies outlasts the timeout, and one order outlasts the run."""
+    """One step of all envs outlasts the timeout, and one order outlasts the run."""
     settings = tiny("a3c", "Simulator", 10**6, sleep_s=0.7, folder=str(tmp_path)) | ON_RAY
     actors = {"count": 1, "envs": 8, "timeout_s": 3, "resources": {"licence": 1}, "cpus": 2}
     process = start(
@@ -181,7 +189,7 @@ def test_a_run_joins_a_ray_whose_workers_lack_its_code():
     """The env is a package with a data file, which imports lazily and only on a worker."""
     Path("mine/sim").mkdir(parents=True)
     Path("mine/sim/length.txt").write_text("3")
-    Path("mine/helper.py").write_text(Path(__file__).with_name("tiny_envs.py").read_text())
+    Path("mine/helper.py").write_text((TESTS / "tiny_envs.py").read_text())
     Path("mine/sim/__init__.py").write_text("""
 import os, pathlib, ray
 assert ray.get_runtime_context().get_actor_id(), "needs a library that only workers have"
@@ -199,7 +207,7 @@ with private_ray(2, resources={"licence": 2}):
     import ray
     os.chdir("mine")
     sys.path.remove("")
-    more = {"cluster.address": "auto", "actors.count": 1, "stop.steps": 3000}
+    more = {"cluster.address": "auto", "actors.count": 1, "stop.steps": 1500}
     own = {"env.id": "sim:make", "network.name": "__main__:Torso"}
     run = troupe.train("cartpole-dqn", more | own)
     print(run.metrics["return_mean"], ray.is_initialized())
@@ -226,7 +234,7 @@ def test_bad_input_is_one_message_and_status_2_with_nothing_written(tmp_path):
 
 
 def test_help_needs_no_torch_and_a_policy_no_ray(tmp_path):
-    assert "pong-impala" in command(tmp_path, "recipes").stdout
+    assert "pong-impala" in command(tmp_path, "recipes", program=[TROUPE]).stdout
     expected = train("run", tiny("ppo", "Cue", 300)).path
     result = python("""
 import sys, troupe.cli

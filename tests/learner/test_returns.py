@@ -10,23 +10,23 @@ def column(*values):
 
 
 def outcomes(rewards, flags):
-    """One copy; each flag is . for a plain step, T terminated, L time limit, r reset."""
+    """One env; each flag is . for a plain step, T terminated, L time limit, r reset."""
     marks = [column(*(flag == mark for flag in flags)) for mark in "TLr"]
     return Outcomes(column(*rewards), marks[0], marks[1], ~marks[2])
 
 
-def random_unroll(seed, steps=12, copies=6):
+def random_unroll(seed, steps=12, envs=6):
     rng = torch.Generator().manual_seed(seed)
-    terminated, truncated = torch.rand(2, steps, copies, generator=rng) < 0.15
-    valid = torch.ones(steps, copies, dtype=torch.bool)
+    terminated, truncated = torch.rand(2, steps, envs, generator=rng) < 0.15
+    valid = torch.ones(steps, envs, dtype=torch.bool)
     for t in range(1, steps):
         # Some terminations are lost lives, with no reset after them.
-        reset = truncated[t - 1] | terminated[t - 1] & (torch.rand(copies, generator=rng) < 0.7)
+        reset = truncated[t - 1] | terminated[t - 1] & (torch.rand(envs, generator=rng) < 0.7)
         valid[t] = ~reset
         terminated[t, reset] = truncated[t, reset] = False
-    rewards = torch.randn(steps, copies, generator=rng).where(valid, torch.nan)
-    ratios = (2 * torch.rand(steps, copies, generator=rng)).where(valid, torch.nan)
-    values = torch.randn(steps + 1, copies, generator=rng)
+    rewards = torch.randn(steps, envs, generator=rng).where(valid, torch.nan)
+    ratios = (2 * torch.rand(steps, envs, generator=rng)).where(valid, torch.nan)
+    values = torch.randn(steps + 1, envs, generator=rng)
     values[1:][terminated & ~valid.roll(-1, 0)] = torch.nan
     return Outcomes(rewards, terminated, truncated, valid), values, ratios
 

@@ -1,5 +1,7 @@
 """Playing many members at once, on each kind of vector env."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 import torch
@@ -21,8 +23,8 @@ NETWORKS = ["mlp", "small_cnn", "nature", "impala_resnet"]
 
 
 def spaces_of(source):
-    env = source.single()
-    return env.observation_space, env.action_space
+    with source.single() as env:
+        return env.observation_space, env.action_space
 
 
 def images(count):
@@ -44,7 +46,7 @@ def test_the_batched_pass_equals_one_pass_per_member(network):
 
 
 @pytest.mark.parametrize(
-    ("network", "space"), [("small_cnn", "nested"), ("own_parts:Wide", "image"), ("mlp", "far")]
+    ("network", "space"), [("small_cnn", "nested"), ("custom_parts:Wide", "image"), ("mlp", "far")]
 )
 @torch.no_grad()
 def test_the_batched_pass_serves_dicts_own_networks_and_layer_norm(network, space):
@@ -79,7 +81,7 @@ def test_virtual_batch_normalisation_equals_batch_norm_on_the_reference(network)
     ("env_id", "backend"),
     [("CartPole-v1", "gymnasium"), ("troupe/Shock-v0", "gymnasium"), ("Hopper-v5", "envpool")],
 )
-def test_refilling_copies_plays_each_member_as_it_would_play_alone(env_id, backend):
+def test_refilling_envs_plays_each_member_as_it_would_play_alone(env_id, backend):
     source = find_env(EnvSettings(id=env_id, backend=backend))
     policy = make_policy("mlp", *spaces_of(source), head="direct")
     weights = np.random.default_rng(0).standard_normal((11, len(policy.flat)), np.float32)
@@ -87,7 +89,8 @@ def test_refilling_copies_plays_each_member_as_it_would_play_alone(env_id, backe
     def played(envs):
         scratch = torch.zeros(envs.num_envs, len(policy.flat))
         population = PopulationAgent(policy, scratch, lambda i, out: np.copyto(out, weights[i]))
-        return play(envs, population, np.arange(11), 60, lambda *_: None), population.moments
+        with closing(envs):
+            return play(envs, population, np.arange(11), 60, lambda *_: None), population.moments
 
     together, moments = played(
         make_vec_env(source, policy.codecs, 5, subsets=True, exact_seeds=True)
@@ -98,7 +101,7 @@ def test_refilling_copies_plays_each_member_as_it_would_play_alone(env_id, backe
     assert moments.variance.max() > 0
 
 
-def test_envpool_refills_single_copies_without_disturbing_the_others():
+def test_envpool_refills_single_envs_without_disturbing_the_others():
     source = find_env(EnvSettings(id="CartPole-v1", backend="envpool"))
     policy = make_policy("mlp", *spaces_of(source), head="direct")
 
@@ -130,4 +133,6 @@ def test_every_algorithm_runs_on_envpool(algorithm):
     assert troupe.evaluate(run.path, 3) == troupe.evaluate(run.path, 3)
     env = troupe.make_env(run.path)
     assert np.array_equal(env.reset(seed=4)[0], env.reset(seed=4)[0])
-    assert env.step(troupe.load_policy(run.path).act(env.reset()[0]))[1] == 1
+    observation = env.reset()[0].copy()
+    pushed = troupe.load_policy(run.path).act(observation)
+    assert (env.step(pushed)[0][1] > observation[1]) == pushed  # The cart's velocity

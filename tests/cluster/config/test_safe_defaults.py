@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import last_metrics, lines, make_policy, step, train, wait_until
+from helpers import TESTS, last_metrics, lines, make_policy, step, train, wait_until
 from odd_envs import cli, odd, seen
 from ruamel.yaml import YAML
 from safetensors.torch import load_file
@@ -20,7 +20,7 @@ from safetensors.torch import load_file
 import troupe
 from learner.training.optimizer import Optimizer
 
-STORED = Path(__file__).with_name("stored_runs")
+STORED = TESTS / "stored_runs"
 
 
 def config(run):

@@ -85,7 +85,7 @@ def test_six_sensors_span_90_degrees_each_and_fade_with_distance():
     assert (own.argmax(), opponents.argmax()) == (3, 0)
 
 
-def test_a_vector_copy_plays_as_a_single_env_with_its_seed():
+def test_a_vector_env_plays_as_a_single_env_with_its_seed():
     options = {"max_episode_steps": 40}
     envs, single = gym.make_vec(ID, 3, **options), gym.make_vec(ID, 1, "sync", **options)
     assert isinstance(envs, shock.ShockVectorEnv)

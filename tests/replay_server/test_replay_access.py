@@ -11,7 +11,7 @@ import pytest
 import redis
 import servers
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from helpers import command, finish, is_running, start, tiny, train, wait_until
+from helpers import CHECKOUT, command, finish, is_running, start, tiny, train, wait_until
 
 import troupe
 from troupe import ReplayClient, ReplayError
@@ -139,8 +139,7 @@ def test_beyond_loopback_the_command_demands_a_token(tmp_path):
 
 
 def test_the_generated_code_matches_the_proto(tmp_path):
-    root = Path(__file__).parents[1]
     protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", f"--python_out={tmp_path}"]
-    subprocess.run([*protoc, "replay_server/replay.proto"], cwd=root, check=True)
+    subprocess.run([*protoc, "replay_server/replay.proto"], cwd=CHECKOUT, check=True)
     name = "replay_server/replay_pb2.py"
-    assert (tmp_path / name).read_text() == (root / name).read_text(), "Run `make stubs`."
+    assert (tmp_path / name).read_text() == (CHECKOUT / name).read_text(), "Run `make stubs`."

@@ -7,15 +7,15 @@ the optimiser's moments, and so those changes.
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
+from helpers import TESTS
 
 import troupe
 from cluster.run_folder import RunFolder
 
-STORED = Path(__file__).with_name("stored_runs")
+STORED = TESTS / "stored_runs"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 
 

@@ -3,7 +3,8 @@
 import site
 import subprocess
 import sys
-from pathlib import Path
+
+from helpers import CHECKOUT
 
 
 def run(*words, cwd=None):
@@ -13,8 +14,8 @@ def run(*words, cwd=None):
 
 
 def test_the_wheel_trains_a_recipe_on_ray(tmp_path):
-    checkout, python = Path(__file__).parents[1], tmp_path / "venv/bin/python"
-    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=checkout)
+    python = tmp_path / "venv/bin/python"
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=CHECKOUT)
     run(sys.executable, "-m", "venv", "--without-pip", "venv")
     (wheel,), (packages,) = tmp_path.glob("*.whl"), tmp_path.glob("venv/lib/*/site-packages")
     run(

@@ -6,8 +6,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from custom_parts import make_cue
 from helpers import actor_and_learner, lines, tiny, train
-from own_parts import make_cue
 from tiny_envs import Cue, Steady
 
 import troupe
@@ -29,7 +29,7 @@ def test_a_lambda_is_an_env_and_is_given_again_where_needed():
 
 
 @pytest.mark.parametrize(
-    "given", [make_cue, "own_parts:make_cue", "tiny_envs:Cue", "own_parts:Pendulum"]
+    "given", [make_cue, "custom_parts:make_cue", "tiny_envs:Cue", "custom_parts:Pendulum"]
 )
 def test_a_factory_in_a_module_is_found_again_by_its_name(given):
     run = train("run", tiny("a3c", "Cue", 1, space="dict") | {"env.id": given})
@@ -56,7 +56,7 @@ def test_atari_takes_wrappers_too():
 
 
 @pytest.mark.parametrize("algorithm", ["impala", "es", "dqn"])
-def test_each_copy_has_its_own_index_reports_its_info_and_is_closed(algorithm, tmp_path):
+def test_each_env_has_its_own_index_reports_its_info_and_is_closed(algorithm, tmp_path):
     env = {"index_kwarg": "port", "info_keys": ["won?", "absent"]}
     settings = tiny(algorithm, "Simulator", 400, folder=str(tmp_path))
     run = train("run", settings, {"env": env, "actors.count": 3})
@@ -69,7 +69,7 @@ def test_each_copy_has_its_own_index_reports_its_info_and_is_closed(algorithm, t
     assert Path("13.closed").exists()
 
 
-def test_copies_are_closed_when_a_later_one_cannot_be_built(tmp_path):
+def test_envs_are_closed_when_a_later_one_cannot_be_built(tmp_path):
     Path("2.open").touch()
     with pytest.raises(troupe.RunError, match="FileExistsError"):
         train("run", tiny("ppo", "Simulator", folder=str(tmp_path)), {"env.index_kwarg": "port"})
@@ -103,20 +103,20 @@ def test_a_value_past_its_bounds_is_named_but_trains(caplog):
 @pytest.mark.parametrize(
     ("more", "message"),
     [
-        ({"env.id": "own_parts:Wide"}, "no gymnasium.Env. Port it"),
+        ({"env.id": "custom_parts:Wide"}, "no gymnasium.Env. Port it"),
         ({"env.id": object}, "no gymnasium.Env. Port it"),
         ({"env.id": "os:system", "env.kwargs.command": "touch ran"}, "no function from your own"),
         ({"env.wrappers": ["os:system"]}, "os has no gymnasium.Wrapper called system"),
         ({"env.wrappers": ["TimeLimit"]}, "TimeLimit takes .* missing a required argument"),
         ({"env.id": "broken:Env-v0"}, "broken.py, line 1: ZeroDivisionError"),
-        ({"network.name": "own_parts:Nope"}, "own_parts has no torch.nn.Module called Nope"),
-        ({"network.name": "own_parts:Normed"}, "batch normalisation"),
-        ({"network.name": "own_parts:TwoHeaded"}, "one tensor of features"),
-        ({"network.name": "own_parts:Wide", "network.kwargs.widht": 3}, "'widht'"),
-        ({"network.name": "own_parts:Wide"}, r"inputs of shape \[2, 2\].*own_parts.py, line"),
+        ({"network.name": "custom_parts:Nope"}, "custom_parts has no torch.nn.Module called Nope"),
+        ({"network.name": "custom_parts:Normed"}, "batch normalisation"),
+        ({"network.name": "custom_parts:TwoHeaded"}, "one tensor of features"),
+        ({"network.name": "custom_parts:Wide", "network.kwargs.widht": 3}, "'widht'"),
+        ({"network.name": "custom_parts:Wide"}, r"inputs of shape \[2, 2\].*custom_parts.py, line"),
         ({"network.name": "natur"}, "Did you mean nature"),
         ({"network.kwargs.width": 3}, "network.kwargs would be ignored"),
-        ({"algorithm.name": "own_parts:Wide"}, "has no Algorithm called Wide"),
+        ({"algorithm.name": "custom_parts:Wide"}, "has no Algorithm called Wide"),
         ({"actors.gpus": 64, "cluster.address": "local"}, "do not fit: this machine has"),
         ({"actors.cpus": 1.5}, "actors.cpus is 1.5"),
     ],
@@ -128,13 +128,13 @@ def test_a_part_that_cannot_be_used_is_refused_before_anything_starts(more, mess
     assert not {"run", "ran"} & {path.name for path in Path().iterdir()}
 
 
-OWN_NETWORK = {"network.name": "own_parts:Wide", "network.kwargs.width": 8}
+OWN_NETWORK = {"network.name": "custom_parts:Wide", "network.kwargs.width": 8}
 
 
 @pytest.mark.parametrize("algorithm", ["a3c", "pqn", "dqn", "es"])
 def test_an_own_network_learns(algorithm):
     more = {"algorithm.virtual_batch": 8} if algorithm == "es" else {}
-    settings = tiny(algorithm, "Cue", 1500, space="image") | OWN_NETWORK | more
+    settings = tiny(algorithm, "Cue", 1500, space="image") | OWN_NETWORK | more | {"stop.return": 1}
     assert troupe.evaluate(train("run", settings).path, 30).mean == 1
 
 

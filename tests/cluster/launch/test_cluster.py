@@ -6,21 +6,21 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
-from helpers import finish, is_running, last_metrics, lines, tiny, wait_until, words
-from lab import PIPES, LoopbackLab, NamespaceLab, may_make_namespaces
+from helpers import TESTS, finish, is_running, last_metrics, lines, tiny, wait_until, words
+from lab import PIPES, LoopbackLab, NamespaceLab, may_make_namespaces, sh
 
+shares_the_cluster = pytest.mark.xdist_group("cluster")
 NAME = """it's "$(touch x)" é*"""
 # Under its own type it needs a file of defaults that Ray's wheel lacks.
 FAKE_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 ENV = """
 import os, cluster, tiny_envs
 class Mine(tiny_envs.Cue):
-    def __init__(self):
+    def __init__(self, sleep_s=0.001):
         super().__init__(length=2)
-        self.sleep_s = 0.001
+        self.sleep_s = sleep_s
         if "ON_CLUSTER" in os.environ:
             import shipped
             assert "runtime_resources" in cluster.__file__ and os.environ["KEY"] == "hush"
@@ -49,7 +49,7 @@ def experiment(algorithm, name):
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("user")
-    shutil.copy(Path(__file__).with_name("tiny_envs.py"), folder)
+    shutil.copy(TESTS / "tiny_envs.py", folder)
     (folder / "mine.py").write_text(ENV)
     (folder / "learner.py").write_text("raise SystemExit('the wrong module')")
     write_wheel(folder / "shipped-1-py3-none-any.whl")
@@ -73,6 +73,7 @@ def wait_for(run, **wanted):
     wait_until(lambda: last_metrics(run)["updates"] > updates)
 
 
+@shares_the_cluster
 def test_a3c_follows_its_nodes_and_comes_home(lab):
     runtime_env = {
         "working_dir": ".",
@@ -83,6 +84,7 @@ def test_a3c_follows_its_nodes_and_comes_home(lab):
         del runtime_env["pip"]
         (lab.folder / "shipped.py").touch()
     more = words({"cluster.runtime_env": runtime_env, "actors.cpus": 0.5})
+    more.append("env.kwargs.sleep_s=0.005")  # It runs for a minute, and must leave others the CPU.
     submitted = lab.troupe("submit", lab.file, *experiment("a3c", NAME), *more, env={"KEY": "hush"})
     assert submitted.stdout == f"{NAME}\n"
     run, there = lab.run_folder(NAME), ("--cluster", lab.file)
@@ -106,7 +108,9 @@ def test_a3c_follows_its_nodes_and_comes_home(lab):
     if isinstance(lab, NamespaceLab):
         tunnel = lab.start("monitor", *there)
         url = tunnel.stdout.readline().split()[1] + "/api/v1/query?query=troupe_actors_alive"
-        answer = subprocess.check_output([*lab.laptop, "curl", "-s", "--noproxy", "*", url])
+        answer = sh(
+            "nsenter", "--net", "--target", lab.network, "curl", "-s", "--noproxy", "*", url
+        )
         tunnel.terminate()
         finish(tunnel)
         assert json.loads(answer)["data"]["result"][0]["metric"]["run"] == NAME
@@ -121,6 +125,7 @@ def test_a3c_follows_its_nodes_and_comes_home(lab):
     assert not any(b"hush" in path.read_bytes() for path in home.rglob("*.*") if path.is_file())
 
 
+@shares_the_cluster
 def test_es_is_resumed_when_its_learner_is_killed(lab):
     lab.troupe("submit", lab.file, *experiment("es", "es"), "checkpoint.every_s=0.5")
     run = lab.run_folder("es")
@@ -139,6 +144,7 @@ def test_es_is_resumed_when_its_learner_is_killed(lab):
     assert "something other than" in lab.troupe("pull", lab.file, "es", status=2).stderr
 
 
+@shares_the_cluster
 def test_a_job_that_waits_for_what_no_node_has_says_so_and_can_be_stopped(lab):
     waiting = lab.start("submit", lab.file, *experiment("a3c", "odd"), "actors.resources.tpu=1")
     assert any("no node has 1 tpu" in line for line in waiting.stderr)
@@ -146,6 +152,7 @@ def test_a_job_that_waits_for_what_no_node_has_says_so_and_can_be_stopped(lab):
     assert finish(waiting).returncode in (1, 143)
 
 
+@shares_the_cluster
 def test_apex_goes_from_the_laptop_to_a_far_replay_and_ends_the_cluster(lab):
     lab.troupe("train", *experiment("apex", "apex"), "stop.steps=200")
     more = {
@@ -214,7 +221,7 @@ def test_the_autoscaler_adds_nodes_for_our_demand_and_removes_them(tmp_path):
             return sum(p.name() == "raylet" for p in lab.processes("head") if is_running(p)) - 1
 
         assert workers() == 0
-        shutil.copy(Path(__file__).with_name("tiny_envs.py"), tmp_path)
+        shutil.copy(TESTS / "tiny_envs.py", tmp_path)
         joined = {"cluster.address": f"127.0.0.1:{lab.port}", "actors.max": 2, "out": "run"}
         train = ["train", *words(tiny("impala", "Steady", 10**9, sleep_s=0.01) | joined)]
         env = lab.env_of("head") | {"RAY_AUTH_MODE": "token"}

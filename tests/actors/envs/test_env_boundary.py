@@ -171,10 +171,10 @@ def test_a_policy_that_trained_with_masks_refuses_to_act_without_one(algorithm, 
 
 
 @pytest.mark.parametrize(
-    ("lengths", "copies", "episodes"), [([1, 10], 4, 100), ([1, 10], 32, 100), ([1, 2, 9], 3, 30)]
+    ("lengths", "envs", "episodes"), [([1, 10], 4, 100), ([1, 10], 32, 100), ([1, 2, 9], 3, 30)]
 )
-def test_each_env_plays_an_equal_share_of_an_evaluation(lengths, copies, episodes):
-    more = {"env.index_kwarg": "index", "actors.envs": copies}
+def test_each_env_plays_an_equal_share_of_an_evaluation(lengths, envs, episodes):
+    more = {"env.index_kwarg": "index", "actors.envs": envs}
     run = train("run", odd("ppo", "Uneven", lengths=lengths), more)
     assert troupe.evaluate(run.path, episodes).mean == np.mean(lengths)
 

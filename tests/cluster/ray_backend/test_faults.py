@@ -3,6 +3,8 @@
 import chaos
 import pytest
 
+SLOW = "env.kwargs.pause_s=0.02"  # So that a run which is only waited for leaves others the CPU
+
 
 @pytest.mark.parametrize(
     ("family", "faults"),
@@ -12,7 +14,7 @@ import pytest
     ],
 )
 def test_a_run_goes_on_through_faults(tmp_path, family, faults):
-    with chaos.Victim(tmp_path, family, seed=0) as run:
+    with chaos.Victim(tmp_path, family, 0, SLOW) as run:
         for fault in faults:
             run.suffer(fault)
     run.check_folder()
@@ -20,12 +22,11 @@ def test_a_run_goes_on_through_faults(tmp_path, family, faults):
 
 
 def test_a_frozen_actor_does_not_hold_up_a_batch_and_its_late_packet_is_dropped(tmp_path):
-    run = chaos.Victim(tmp_path, "ppo", seed=0)
-    run.words.append("actors.timeout_s=600")
-    with run:
+    small = "algorithm.batch_steps=256"
+    with chaos.Victim(tmp_path, "ppo", 0, SLOW, small, "actors.timeout_s=600") as run:
         run.recover()
         (actor := run.actors()[0]).suspend()
-        run.wait_for(lambda: run.now("actors") == 1, "the actor to be benched", 60)
+        run.wait_for(lambda: run.now("actors") == 1, "the actor to be suspended", 60)
         updates = run.now("updates")
         run.wait_for(lambda: run.now("updates") > updates + 1, "the other to go on", 60)
         actor.resume()
