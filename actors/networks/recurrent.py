@@ -17,8 +17,9 @@ class LSTM(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """`features` are T rows of B, `state` is [B, 2 * size], and `first` is [T, B]."""
         (hidden, cell), outputs = state.chunk(2, dim=1), []
-        keep = None if first is None else ~first.reshape(-1, len(state), 1)
-        for t, row in enumerate(self.from_inputs(features).unflatten(0, (-1, len(state))).unbind()):
+        envs = state.shape[0]  # len() would fix the batch size of an exported policy.
+        keep = None if first is None else ~first.reshape(-1, envs, 1)
+        for t, row in enumerate(self.from_inputs(features).unflatten(0, (-1, envs)).unbind()):
             if keep is not None:
                 hidden, cell = hidden * keep[t], cell * keep[t]
             gates = torch.addmm(row, hidden, self.from_hidden.weight.T)
