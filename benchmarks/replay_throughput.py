@@ -57,7 +57,7 @@ rng = np.random.default_rng(0)
 
 
 def record(game, packets):
-    """Random play, as the rows that actors send; and the last packet's whole observations."""
+    """Random play, as the rows that actors send; the last whole observations; and the policy."""
     tree = {"env": {"id": f"ALE/{game}-v5"}, "algorithm": {"name": "apex"}, "stop": {"steps": 1}}
     setup, rows = resolve(tree).setup, []
     policy = make_policy(setup.spec)
@@ -66,7 +66,7 @@ def record(game, packets):
     agent, writer = RandomAgent(policy.codecs, rng), NStepWriter(policy, N_STEP, 0.99)
     for _ in range(packets):
         rows.append(writer.items(unroll := unroller.unroll(agent, UNROLL)).rows)
-    return rows, unroll.observations
+    return rows, unroll.observations, policy
 
 
 def kept(rows):
@@ -126,11 +126,13 @@ def report_bytes(game, packets):
         print(f"{game}: {(in_redis() - before) / client.stats()['size']:.0f} bytes a transition")
 
 
-def report_rates(capacity, packets, their_inserts, their_samples):
+def report_rates(capacity, packets, policy, their_inserts, their_samples):
     with service(capacity) as (client, in_redis, in_server):
         fill(client, packets, capacity)
         full, turns = (in_redis(), in_server()), itertools.cycle(packets)
-        fetcher = Prefetcher(client, BATCH, lambda w: to_transitions(w, STACK, 0.99), "cpu", True)
+        fetcher = Prefetcher(
+            client, BATCH, lambda w: to_transitions(w, STACK, 0.99), policy, is_serial=False
+        )
         inserts, samples = rate(lambda: insert(client, next(turns))), rate(lambda: sample(fetcher))
         fill(client, packets, 10**6)
         print(
@@ -148,11 +150,11 @@ arguments = parser.parse_args()
 
 rllib = peer_python("rllib")
 with compute_threads(1), tempfile.TemporaryDirectory() as scratch:
-    breakout, observations = record("Breakout", 30)
+    breakout, observations, policy = record("Breakout", 30)
     report_bytes("Breakout", breakout)
     report_bytes("Enduro", record("Enduro", 60)[0])
     np.save(file := Path(scratch, "seen.npy"), observations)
     theirs = peer_rates(rllib, RLLIB, file)
     print("RLlib, in process, 100,000 stored: {:,.0f} inserts, {:,.0f} samples".format(*theirs))
     for capacity in arguments.capacities:
-        report_rates(int(capacity), breakout, *theirs)
+        report_rates(int(capacity), breakout, policy, *theirs)
