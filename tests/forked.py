@@ -14,8 +14,8 @@ from multiprocessing.reduction import DupFd
 from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-# Not Ray, which reads its settings as it is imported.
-_CONTEXT.set_forkserver_preload(["troupe.cli", "troupe.api"])
+# Not Ray, which reads its settings as it is imported, nor the command, which starts its clock.
+_CONTEXT.set_forkserver_preload(["troupe.api"])
 
 
 class _Descriptor(int):

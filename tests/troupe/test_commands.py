@@ -78,11 +78,11 @@ for name in ("impala", "pqn"):
     assert result.stdout == "stop.return True False\n" * 2, result.stderr
 
 
-def assert_resumes_from(steps):
+def assert_resumes_from(steps, packets=1):
     kept = [line for line in lines("run", "episodes") if line["env_steps"] <= steps]
     resumed = troupe.resume("run", {"cluster.address": "serial", "stop.steps": steps + 1})
     assert resumed.metrics["replay_size"] >= steps // 2
-    assert steps < lines("run", "metrics")[-1]["env_steps"] <= steps + 64
+    assert steps < lines("run", "metrics")[-1]["env_steps"] <= steps + 64 * packets
     assert lines("run", "episodes")[: len(kept)] == kept
 
 
@@ -95,7 +95,7 @@ def test_a_killed_run_leaves_a_checkpoint_and_no_process(tmp_path):
         process.kill()  # Only the driver, as the out-of-memory killer would.
         finish(process)
     wait_until(lambda: not any(map(is_running, family)), timeout_s=30)
-    assert_resumes_from(0)
+    assert_resumes_from(0, packets=2)  # A run waits for its first update, and that takes two.
 
 
 def test_a_local_run_keeps_to_loopback_demands_a_token_and_is_saved_at_sigterm(tmp_path):
