@@ -124,8 +124,8 @@ class Choices(Steady):
         "dict": (spaces.Dict({"a": spaces.Discrete(2)}), None),
     }
 
-    def __init__(self, space="multi"):
-        super().__init__(length=1)
+    def __init__(self, space="multi", length=1):
+        super().__init__(length)
         self.action_space, self.best = self.SPACES[space]
 
     def pay(self, action):

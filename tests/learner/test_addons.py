@@ -48,7 +48,7 @@ def test_curiosity_fades_for_what_is_familiar_and_is_drawn_by_what_is_new():
 
 @pytest.mark.parametrize("env", ["Thirteen", "Choices", "Masked"])
 def test_curiosity_serves_every_kind_of_action(env):
-    run = train("run", tiny("ppo", env, 200), {"algorithm": PLAIN_BONUS})
+    run = train("run", tiny("ppo", env, 200, length=4), {"algorithm": PLAIN_BONUS})
     assert run.metrics["curiosity_inverse_loss"] > 0 < run.metrics["curiosity_forward_loss"]
     # The bonus is the weight times the error over its recent mean, so it falls as the models learn.
     assert 0 < run.metrics["curiosity_reward"] < 0.05
