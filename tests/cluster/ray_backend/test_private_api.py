@@ -28,7 +28,7 @@ def test_each_private_name_still_does_what_troupe_needs(monkeypatch):
         monkeypatch.setenv("RAY_ADDRESS", context.gcs_address)
         assert private_api.find_address("auto") == context.gcs_address
 
-    config = yaml_reader.read_file(DEPLOY / "ray/machines.yaml")
+    config = yaml_reader.read_file(DEPLOY / "ray/machines.yaml") | {"cluster_synced_files": []}
     private_api.validate_cluster_file(config)
     with pytest.raises(ValidationError, match="max_worker"):
         private_api.validate_cluster_file(config | {"max_worker": 1})
