@@ -63,6 +63,7 @@ def tiny(algorithm, env, steps=1000, **kwargs):
         "actors.envs": 4,
         "cluster.address": "serial",
         "stop.steps": steps,
+        "eval.episodes": 0,  # It would cost more than so short a run.
     }
     if algorithm in ("es", "hill_climb"):
         settings |= {"algorithm.population": 8, "algorithm.noise_size": 10**6}

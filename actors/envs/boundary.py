@@ -1,6 +1,7 @@
 """The one boundary between a user's env and troupe. All that crosses it is copied and checked."""
 
 import reprlib
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -48,7 +49,8 @@ class Boundary(Copying):
         # The convention of sb3-contrib
         method = env.has_wrapper_attr("action_masks") and env.get_wrapper_attr("action_masks")
         self._ask_for_mask = method if callable(method) else None
-        watch.open_envs.add(id(env.unwrapped))
+        watch.open_envs.add(key := id(env.unwrapped))
+        weakref.finalize(env.unwrapped, watch.open_envs.discard, key)  # An id may be used again.
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         try:

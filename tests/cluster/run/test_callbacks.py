@@ -8,7 +8,7 @@ from helpers import CHECKOUT, lines, tiny, train
 import troupe
 from cluster.run_folder import RunFolder
 
-PAID = tiny("ppo", "", 640) | {"env.id": "scored_envs:Paid"}
+PAID = tiny("ppo", "", 640) | {"env.id": "scored_envs:Paid", "eval.episodes": "auto"}
 
 
 def test_events_come_in_order_and_logged_metrics_are_kept(tmp_path):

@@ -12,7 +12,8 @@ from learner import checkpoints
 
 
 def scored(env, algorithm="ppo", steps=1000, **kwargs):
-    return tiny(algorithm, "", steps, **kwargs) | {"env.id": f"scored_envs:{env}"}
+    own = {"env.id": f"scored_envs:{env}", "eval.episodes": "auto"}
+    return tiny(algorithm, "", steps, **kwargs) | own
 
 
 def weights(run, **which):
