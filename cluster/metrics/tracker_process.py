@@ -34,7 +34,10 @@ class Sender:
     def add(self, point: Point) -> None:
         with self._changed:
             if len(self._waiting) >= MAX_WAITING_POINTS:
-                del self._waiting[1::2]  # The curves then get coarser, but have no gap.
+                # The curves get coarser, and not shorter. Thinning by step keeps them even.
+                first, last = self._waiting[0]["step"], point["step"]
+                width = 1 + 2 * (last - first) // MAX_WAITING_POINTS
+                self._waiting = list({p["step"] // width: p for p in self._waiting}.values())
             if not self._waiting:
                 self._answered_at = time.monotonic()
             self._waiting.append(point)
