@@ -3,8 +3,10 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Protocol, TypedDict
+from urllib.parse import unquote
 
 
 class Point(TypedDict):
@@ -54,9 +56,13 @@ class MlflowClient:
         # Its own seven retries would hide the cause of a failure for minutes.
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
         import mlflow
+        from filelock import FileLock
         from mlflow.entities import Param, RunTag
 
-        self._client = client = mlflow.MlflowClient()
+        # Runs that start together must not all create a local database's tables at once.
+        database = re.match(r"sqlite:///([^?]+)", mlflow.get_tracking_uri())
+        with FileLock(f"{unquote(database[1])}.lock") if database else nullcontext():
+            self._client = client = mlflow.MlflowClient()
         experiment_id = os.environ.get("MLFLOW_EXPERIMENT_ID") or self._experiment_id()
         found = client.search_runs([experiment_id], f"tags.troupe_run_id = '{run_id}'")
         tags = {"troupe_run_id": run_id}
