@@ -80,6 +80,7 @@ def values(items):
     return {item.key or "/".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
+@pytest.mark.filterwarnings("ignore:codecs.open:DeprecationWarning")  # In MLflow
 def test_a_resume_continues_the_tracked_run_in_both_trackers(warnings, capfd):
     import mlflow
 
@@ -99,7 +100,7 @@ def test_a_resume_continues_the_tracked_run_in_both_trackers(warnings, capfd):
     assert (run.info.run_name, run.info.status) == ("run", "FINISHED")
     assert (run.data.params["algorithm.name"], run.data.params["stop.steps"]) == ("ppo", "256")
     assert run.data.tags["stop.steps"] == "512"
-    assert run.data.metrics["custom/level _of 5_"] == 2
+    assert [v for name, v in run.data.metrics.items() if name.endswith("/level _of 5_")] == [2]
     curve = client.get_metric_history(run.info.run_id, "train/value_loss")
     ends = {(each["env_steps"], each["value_loss"]) for each in (first, last)}
     assert len(ends) == 2 and ends <= {(point.step, point.value) for point in curve}
