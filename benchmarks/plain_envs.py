@@ -153,3 +153,16 @@ class Punctual(CartPoleEnv):
                 self.file.touch(exist_ok=False)
         self.has_stepped = True
         return super().step(action)
+
+
+class Laborious(Busy):
+    """Each step computes for 10 ms."""
+
+    def __init__(self):
+        super().__init__("box", rounds=0, length=100)
+
+    def step(self, action):
+        end = time.process_time() + 0.01
+        while time.process_time() < end:
+            pass
+        return super().step(action)

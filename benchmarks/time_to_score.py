@@ -3,7 +3,7 @@
 import argparse
 import shutil
 from pathlib import Path
-from statistics import median
+from statistics import median, stdev
 
 from harness import train
 
@@ -26,11 +26,13 @@ for recipe in [word for word in arguments.words if "=" not in word]:
                 shutil.copytree(result.folder, arguments.keep / f"{recipe}-{seed}")
         seconds.append(result.wall_s)
         scores.append(evaluation["mean"])
+        error = stdev(evaluation["returns"]) / arguments.episodes**0.5
         positive = sum(score > 0 for score in evaluation["returns"]) / arguments.episodes
+        reported = last["return_mean" if last["eval_return_mean"] is None else "eval_return_mean"]
         print(
-            f"{recipe} seed {seed}: return_mean {last['return_mean']:.2f} "
-            f"after {result.wall_s:.1f} s and {last['env_steps']:,} steps; "
-            f"saved policy {scores[-1]:.2f}, above zero in {positive:.1%} of episodes",
+            f"{recipe} seed {seed}: reported {reported:.2f} "
+            f"after {result.wall_s:.1f} s and {last['env_steps']:,} steps; saved policy "
+            f"{scores[-1]:.2f} ± {error:.2f} ({evaluation['mode']}), above zero in {positive:.1%}",
             flush=True,
         )
         for steps in (5e5, 1e6, 2e6, 5e6):  # For comparing with published curves

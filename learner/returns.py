@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class Outcomes(NamedTuple):
-    """What T steps of B copies led to; every tensor is [T, B].
+    """What T steps of B envs led to; every tensor is [T, B].
 
     Steps that are not `valid` only reset an env. They may hold anything, and get a result of 0.
     """

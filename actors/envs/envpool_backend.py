@@ -49,7 +49,7 @@ def find_spec(settings: EnvSettings) -> EnvSpec:
 
 
 def make_pool(settings: EnvSettings, seeds: NDArray | list[int], threads: int) -> Any:
-    """A vector env with one copy per seed. EnvPool cannot be seeded again later."""
+    """A vector env with one env per seed. EnvPool cannot be seeded again later."""
     import envpool
 
     with warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""Building one copy of an env, to learn what a run must know before it starts."""
+"""Building one env, to learn what a run must know before it starts."""
 
 import traceback
 from contextlib import ExitStack, suppress
@@ -25,7 +25,7 @@ class EnvFacts:
 
 
 def probe_env(source: EnvSource, keep: ExitStack | None = None, render: bool = False) -> EnvFacts:
-    """With `keep`, the copy is the next that the source hands out, or is closed with that stack."""
+    """With `keep`, that env is the next that the source hands out, or is closed with that stack."""
 
     def close_spare() -> None:
         while source.spare:

@@ -19,7 +19,7 @@ def _spaces() -> tuple[gym.spaces.Box, gym.spaces.Box]:
     return gym.spaces.Box(-2.0, 2.0, (21,)), gym.spaces.Box(-1.0, 1.0, (4,))
 
 
-def draw(rinks: Rinks, copy: int) -> NDArray[np.uint8]:
+def draw(rinks: Rinks, env: int) -> NDArray[np.uint8]:
     """The rink from above: the own goal is blue, the opponent's red, the vehicle's nose yellow."""
     x, y = (
         np.linspace(-half - 0.1, half + 0.1, round(2 * (half + 0.1) * _PIXELS_PER_UNIT))
@@ -28,7 +28,7 @@ def draw(rinks: Rinks, copy: int) -> NDArray[np.uint8]:
     points = x - 1j * y[:, None]
     ice = np.abs(physics.from_core(points)) <= physics.CORNER_RADIUS
     goals = ~ice & (np.abs(points.imag) < physics.GOAL_HALF_WIDTH)
-    body = (points - rinks.vehicle[copy]) * rinks.heading[copy].conj() / physics.VEHICLE_RADIUS
+    body = (points - rinks.vehicle[env]) * rinks.heading[env].conj() / physics.VEHICLE_RADIUS
     image = np.full((*points.shape, 3), (45, 50, 60), np.uint8)
     for where, colour in [
         (ice, (232, 242, 250)),
@@ -38,7 +38,7 @@ def draw(rinks: Rinks, copy: int) -> NDArray[np.uint8]:
         (np.abs(body) < 1, (50, 110, 220)),
         ((np.abs(body.real) < 0.6) & (np.abs(np.abs(body.imag) - 0.6) < 0.1), (255, 255, 255)),
         (np.abs(body - 0.65) < 0.25, (250, 210, 50)),
-        (np.abs(points - rinks.puck[copy]) < physics.PUCK_RADIUS, (15, 15, 15)),
+        (np.abs(points - rinks.puck[env]) < physics.PUCK_RADIUS, (15, 15, 15)),
     ]:
         image[where] = colour
     return image
@@ -68,7 +68,7 @@ class ShockEnv(gym.Env):
 
 
 class ShockVectorEnv(VectorEnv):
-    """Many rinks in one set of arrays. A copy plays as a `ShockEnv` with its seed would."""
+    """Many rinks in one set of arrays. Each plays as a `ShockEnv` with its seed would."""
 
     metadata = ShockEnv.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
 
@@ -86,11 +86,11 @@ class ShockVectorEnv(VectorEnv):
         self._ended = np.zeros(num_envs, bool)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
-        """`seed` is an int, or one seed or None per copy. `options["reset_mask"]` picks copies."""
+        """`seed` is an int, or one seed or None per env. `options["reset_mask"]` picks envs."""
         if seed is None or np.ndim(seed) == 0:
-            seed = [None if seed is None else seed + copy for copy in range(self.num_envs)]
-        copies = np.flatnonzero((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
-        self.reset_copies(copies, [seed[copy] for copy in copies])
+            seed = [None if seed is None else seed + env for env in range(self.num_envs)]
+        ids = np.flatnonzero((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
+        self.reset_copies(ids, [seed[env] for env in ids])
         return physics.sense(self._rinks), {}
 
     def step(self, actions: NDArray) -> tuple[Any, NDArray, NDArray, NDArray, dict]:
@@ -103,30 +103,30 @@ class ShockVectorEnv(VectorEnv):
         self._ended = terminated | truncated
         return physics.sense(self._rinks), goals, terminated, truncated, {}
 
-    def reset_copies(self, copies: NDArray, seeds: Any) -> NDArray:
-        """Begin new episodes in these copies alone, and return their observations."""
-        for copy, seed in zip(copies, seeds, strict=True):
+    def reset_copies(self, ids: NDArray, seeds: Any) -> NDArray:
+        """Begin new episodes in these envs alone, and return their observations."""
+        for env, seed in zip(ids, seeds, strict=True):
             if seed is not None:
-                self._rngs[copy] = np.random.default_rng(seed)
-        self._face_off(copies)
-        return physics.sense(self._rinks.take(copies))
+                self._rngs[env] = np.random.default_rng(seed)
+        self._face_off(ids)
+        return physics.sense(self._rinks.take(ids))
 
-    def step_copies(self, copies: NDArray, actions: NDArray) -> tuple[NDArray, ...]:
-        """Step these copies alone; return observations, rewards, terminated and truncated."""
-        part = self._rinks.take(copies)
+    def step_copies(self, ids: NDArray, actions: NDArray) -> tuple[NDArray, ...]:
+        """Step these envs alone; return observations, rewards, terminated and truncated."""
+        part = self._rinks.take(ids)
         goals = physics.advance(part, actions)
-        self._rinks.put(copies, part)
-        self._steps[copies] += 1
-        return physics.sense(part), goals, goals != 0, self._steps[copies] >= self._time_limit
+        self._rinks.put(ids, part)
+        self._steps[ids] += 1
+        return physics.sense(part), goals, goals != 0, self._steps[ids] >= self._time_limit
 
     def render(self) -> Any:
-        copies = range(self.num_envs)
-        return tuple(draw(self._rinks, copy) for copy in copies) if self.render_mode else None
+        ids = range(self.num_envs)
+        return tuple(draw(self._rinks, env) for env in ids) if self.render_mode else None
 
-    def _face_off(self, copies: NDArray) -> None:
-        for copy in copies.tolist():
-            self._rinks.face_off(copy, self._rngs[copy])
-        self._steps[copies], self._ended[copies] = 0, False
+    def _face_off(self, ids: NDArray) -> None:
+        for env in ids.tolist():
+            self._rinks.face_off(env, self._rngs[env])
+        self._steps[ids], self._ended[ids] = 0, False
 
 
 gym.register(

@@ -1,4 +1,4 @@
-"""Shock's rink, motion and sensors, for many copies at once.
+"""Shock's rink, motion and sensors, for many envs at once.
 
 Points and velocities are complex numbers. The rink is centred on 0, and the opponent's goal is
 at the right end. Lengths are in rink half-widths, and time is in steps.
@@ -27,7 +27,7 @@ Points = NDArray[np.complex64]
 
 @dataclass
 class Rinks:
-    """The state of N copies; every array is [N]."""
+    """The state of N envs; every array is [N]."""
 
     vehicle: Points
     velocity: Points
@@ -41,21 +41,21 @@ class Rinks:
         vehicle, velocity, heading, puck, puck_velocity = np.zeros((5, count), np.complex64)
         return cls(vehicle, velocity, heading, np.zeros(count, np.float32), puck, puck_velocity)
 
-    def take(self, copies: NDArray) -> Rinks:
-        return Rinks(*(getattr(self, field.name)[copies] for field in fields(self)))
+    def take(self, ids: NDArray) -> Rinks:
+        return Rinks(*(getattr(self, field.name)[ids] for field in fields(self)))
 
-    def put(self, copies: NDArray, part: Rinks) -> None:
+    def put(self, ids: NDArray, part: Rinks) -> None:
         for field in fields(self):
-            getattr(self, field.name)[copies] = getattr(part, field.name)
+            getattr(self, field.name)[ids] = getattr(part, field.name)
 
-    def face_off(self, copy: int, rng: np.random.Generator) -> None:
+    def face_off(self, env: int, rng: np.random.Generator) -> None:
         """Put vehicle and puck at rest anywhere on the ice, apart, the vehicle facing any way."""
         vehicle = puck = _anywhere(rng, VEHICLE_RADIUS)
         while abs(puck - vehicle) < _CONTACT:
             puck = _anywhere(rng, PUCK_RADIUS)
-        self.vehicle[copy], self.puck[copy] = vehicle, puck
-        self.heading[copy] = np.exp(2j * np.pi * rng.random())
-        self.velocity[copy] = self.spin[copy] = self.puck_velocity[copy] = 0
+        self.vehicle[env], self.puck[env] = vehicle, puck
+        self.heading[env] = np.exp(2j * np.pi * rng.random())
+        self.velocity[env] = self.spin[env] = self.puck_velocity[env] = 0
 
 
 def _anywhere(rng: np.random.Generator, radius: float) -> complex:

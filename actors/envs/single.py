@@ -16,7 +16,7 @@ class SingleEnv(gym.Env):
         reset_takes_seed: bool,
         twin: VectorEnv | None = None,
     ) -> None:
-        """`make` builds a vector env of one copy from a seed.
+        """`make` builds a vector env of size one from a seed.
 
         ALE's cannot render, so a `twin` that observes the screen in colour plays along.
         """

@@ -33,8 +33,8 @@ class EnvSource:
     registration: EnvSpec | None  # None if only the actors' machines can look it up
     watch: EnvWatch
     max_length: int = _DEFAULT_MAX_LENGTH  # Where episodes that are played out are cut
-    first_index: int = 0  # Of the copies that it builds, among all of the run's
-    # The copy whose spaces were read, for a simulator that starts only once in a process
+    first_index: int = 0  # Of the envs that it builds, among all of the run's
+    # The env whose spaces were read, for a simulator that starts only once in a process
     spare: list[gym.Env] = field(default_factory=list)
     attributes: EnvAttributes = field(default_factory=EnvAttributes)
 
@@ -56,7 +56,7 @@ class EnvSource:
         return replace(self, first_index=first_index)
 
     def time_limit(self, built: gym.Env) -> int | None:
-        """The most steps that an episode of this copy can last, if that is known."""
+        """The most steps that an episode of this env can last, if that is known."""
         atari, limits = self.settings.atari, [self.settings.kwargs.get("max_episode_steps")]
         if atari:
             return -(-atari.max_frames // atari.frame_skip)
@@ -69,14 +69,14 @@ class EnvSource:
         return min((n for n in limits if isinstance(n, int) and n > 0), default=None)
 
     def single(self, index: int = 0, render: bool = False) -> gym.Env:
-        """One copy, within the boundary."""
+        """One env, within the boundary."""
         if self.spare and not index:
             return self.spare.pop()
         settings, env = self.settings, self._unwrapped(self.first_index + index, render)
         if id(env.unwrapped) in self.watch.open_envs:
             raise InputError(
-                f"The env factory {settings.id} returned the same env twice, and every copy needs "
-                "its own. Build a new one on each call, as in lambda: MyEnv()."
+                f"The env factory {settings.id} returned the same env twice, and troupe needs "
+                "several. Build a new one on each call, as in lambda: MyEnv()."
             )
         with ExitStack() as on_failure:
             on_failure.callback(env.close)

@@ -1,4 +1,4 @@
-"""What only shows across the steps and copies of an env, and is worth one warning."""
+"""What only shows across the steps and instances of an env, and is worth one warning."""
 
 import logging
 import math
@@ -35,7 +35,7 @@ def _flat(info: Mapping[Any, Any], prefix: str = "", depth: int = 8) -> Iterator
 
 
 class EnvWatch:
-    """All copies of an env in one process share it."""
+    """All of a run's envs in one process share it."""
 
     def __init__(self, settings: EnvSettings) -> None:
         self.name, self.info_keys = settings.id, settings.info_keys

@@ -63,7 +63,7 @@ def _agree(first: _Play, second: _Play) -> bool:
 
 
 def check_env(source: EnvSource, policy: Policy, needs_several: bool) -> Iterator[Finding]:
-    """`needs_several` says whether a run would hold more than one copy in a process."""
+    """`needs_several` says whether a run would hold more than one env in a process."""
     name = source.settings.id
     env = source.spare[0] if source.spare else source.single()
     with closing(PlainEnvs(replace(source, spare=source.spare or [env]), policy.codecs, 1)) as envs:
