@@ -12,7 +12,6 @@ from cluster.config.schema import MetricsSettings
 from cluster.metrics.tracker import COUNTERS, INFO_PREFIX, REPLAY_COUNTS, TIME_PREFIX, Tracker
 from replay_server.exporter import export
 
-_CUSTOM_PREFIX = "custom/"
 _RENAMED = {"actors": "actors_alive", "seconds": "run_seconds"}
 _COUNTERS = {*COUNTERS, *(f"replay_{name}" for name in (*REPLAY_COUNTS, "unsent"))}
 
@@ -27,8 +26,8 @@ def _families(tracker: Tracker) -> Iterator[Metric]:
     for key, value in tracker.snapshot().items():
         if key.startswith(INFO_PREFIX):
             infos.add_metric([key.removeprefix(INFO_PREFIX)], value)
-        elif key.startswith(_CUSTOM_PREFIX):
-            customs.add_metric([key.removeprefix(_CUSTOM_PREFIX)], value)
+        elif key in tracker.logged:
+            customs.add_metric([key], value)
         elif key.startswith(TIME_PREFIX):
             times.add_metric(key.removeprefix(TIME_PREFIX).split("_", 1), value)
         elif value is not None:

@@ -11,13 +11,11 @@ import torch
 from actors.rollouts.unrolls import Episode
 from cluster.config.schema import MetricsSettings
 from cluster.metrics.line_log import LineLog
-from cluster.metrics.tensorboard import TensorBoardLog
+from cluster.metrics.tensorboard import POINT_SPACING, TensorBoardLog
 from cluster.metrics.tracker import Snapshot, Tracker
 from cluster.run_folder import RunFolder
 
 _INTERVAL_S = 1.0
-# TensorBoard gets a point each time the run has grown by this share, so a week takes 7,000.
-_BOARD_SPACING = 1e-3
 log = logging.getLogger("troupe")
 
 
@@ -83,7 +81,7 @@ class Reporter:
                 with self._tolerating():
                     each.flush()
             if self._board and (not is_tick or snapshot["seconds"] >= self._board_due_s):
-                self._board_due_s = snapshot["seconds"] * (1 + _BOARD_SPACING)
+                self._board_due_s = snapshot["seconds"] * (1 + POINT_SPACING)
                 with self._tolerating():
                     self._board.write(snapshot)
             for read in self._readers:

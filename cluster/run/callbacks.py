@@ -7,7 +7,7 @@ from typing import Any, Literal
 from actors import plugins
 from actors.errors import InputError
 from cluster.config.schema import Experiment
-from cluster.metrics.tracker import Snapshot, Tracker
+from cluster.metrics.tracker import INFO_PREFIX, TIME_PREFIX, Snapshot, Tracker
 
 type Kind = Literal["metrics", "evaluation", "checkpoint", "end"]
 type Callback = Callable[[Event], object]
@@ -53,7 +53,8 @@ class Event:
         """Add metrics of your own. Each keeps its value until it is logged again."""
         tracker = self._tracker
         for name in metrics:
-            if not isinstance(name, str) or (name in self.metrics and name not in tracker.logged):
+            is_ours = name in self.metrics and name not in tracker.logged
+            if not isinstance(name, str) or is_ours or name.startswith((INFO_PREFIX, TIME_PREFIX)):
                 raise InputError(f"event.log: {name!r} is no free name for a metric. Use another.")
         try:
             logged = tracker.logged | {name: float(value) for name, value in metrics.items()}

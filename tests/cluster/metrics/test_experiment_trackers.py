@@ -218,6 +218,7 @@ with wandb.init():
 
 
 def test_prometheus_puts_the_names_of_custom_metrics_in_a_label():
-    tracker = SimpleNamespace(snapshot=lambda: {"custom/a b": 1.0, "custom/a_b": 2.0})
+    logged = {"a b": 1.0, "a_b": 2.0}
+    tracker = SimpleNamespace(snapshot=lambda: logged, logged=logged)
     samples = [sample[:3] for family in prometheus._families(tracker) for sample in family.samples]
     assert samples == [("troupe_custom", {"key": "a b"}, 1), ("troupe_custom", {"key": "a_b"}, 2)]

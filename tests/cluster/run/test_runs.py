@@ -33,7 +33,7 @@ def test_the_run_folder_tells_one_story():
     assert 0 <= last["env_steps"] - 4 * len(episodes) < 4 * 4
     assert episodes[0] == {"env_steps": 52, "return": 4, "length": 4, "actor": 0}
     assert json.loads((run.path / "status.json").read_text())["state"] == "finished"
-    final = EventAccumulator(str(run.path)).Reload().Scalars("return_mean")[-1]
+    final = EventAccumulator(str(run.path)).Reload().Scalars("rollout/return_mean")[-1]
     assert (final.step, final.value) == (last["env_steps"], 4)
 
 
