@@ -87,7 +87,7 @@ class BatchLearner[S]:
         steps: Batch,
         size: int,
         epochs: int,
-        until: Callable[[Batch], Any] | None = None,
+        until: Callable[[dict[str, Any]], Any] | None = None,
     ) -> dict[str, Any]:
         """Pass over unrolls in minibatches, which also have `steps`. The metrics are the last's.
 
