@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,6 @@ from cluster.metrics.experiment_trackers import require_trackers
 from cluster.ray_backend.start import joined_ray
 from cluster.run import mirror
 from cluster.run.callbacks import Callback, find_callbacks
-from cluster.run.evaluator import evaluation_source
 from cluster.run.resolution import resolve
 from cluster.run.result import Run
 from cluster.run.training import run_training
@@ -151,6 +149,4 @@ def _resolving(
             stack.enter_context(joined_ray(given.cluster.address))
         keep = stack if given.cluster.address == "serial" else None
         resolved = resolve(tree, factory, stored=stored, keep=keep)
-        source = evaluation_source(resolved.experiment, resolved.setup, factory)
-        resolved = replace(resolved, eval_source=source)
         yield resolved, stack.enter_context(Progress(given.stop, resolved.first_update_steps))

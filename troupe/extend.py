@@ -1,10 +1,12 @@
 """The parts from which users build algorithms of their own."""
 
 from actors.agent import Agent
+from actors.networks.flat_module import FlatModule
 from actors.policies.actor_critic import ActorCriticPolicy
 from actors.policies.base import Policy, PolicySpec
 from actors.policies.q import QPolicy
 from actors.rollouts.unrolls import Episode, Unroller
+from actors.rollouts.writers import to_transitions
 from learner.algorithms import ALGORITHMS
 from learner.algorithms.a2c import A2CLearner, A2CSettings, GradientActor
 from learner.algorithms.dqn import DQNActor, DQNLearner, DQNSettings

@@ -232,4 +232,4 @@ class Resolved:
     config: dict[str, Any]  # The experiment as it may be stored
     first_update_steps: int | None  # Unknown where whole episodes are played
     learning_wrapper: str | None
-    eval_source: EnvSource | None = None  # Unless it is the one that training uses
+    eval_source: EnvSource | None  # Unless it is the one that training uses

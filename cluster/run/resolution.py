@@ -20,6 +20,7 @@ from cluster.config.schema import Experiment, ReplaySettings, Resolved
 from cluster.config.validation import Tree, did_you_mean, validate
 from cluster.credentials import at, with_references
 from cluster.ray_backend.env_probe import read_env
+from cluster.run.evaluator import evaluation_source
 from cluster.run.resources import choose_device, share_cores, useful_actors
 from learner.protocol import AlgorithmSettings, Plan, ReplayNeeds, Setup
 from replay_server.client import MAX_SHARDS
@@ -105,8 +106,9 @@ def resolve(
     config = with_references(experiment.model_dump(), tree)
     first_update = _first_update_steps(experiment, plan)
     return Resolved(
-        experiment, setup, machine_keys, most_actors, config, first_update, facts.learning_wrapper
-    )
+        experiment, setup, machine_keys, most_actors, config, first_update, facts.learning_wrapper,
+        evaluation_source(experiment, setup, factory),
+    )  # fmt: skip
 
 
 def _refuse_unused_keys(algorithm: AlgorithmSettings, defaults: Tree, stored: Tree) -> None:

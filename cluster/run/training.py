@@ -64,7 +64,7 @@ def run_training(
     task = task_of(run["config"])
     is_new_task = bool(resumed) and has_changed(task, before["config"], folder)
     if resumed:
-        afresh = {"scores": [], "evaluation": None, "confirmed": None, "confirmations": 0}
+        afresh: State = {"scores": [], "evaluation": None, "confirmed": None, "confirmations": 0}
         tracker.load_state_dict(before["tally"] | (afresh if is_new_task else {}))
     tracker.is_evaluated = experiment.eval.episodes != 0
     callbacks = Callbacks(functions, experiment, tracker, before.get("env_attributes", "{}"))

@@ -31,7 +31,7 @@ class TransferSettings(Settings):
                 k: v.shape for k, v in weights.items() if k.startswith(("torso.", "normalizer."))
             }
 
-        keys = "network", "normalize_observations"
+        keys = "network", "normalize_observations", "activation"
         if shapes(theirs) != shapes(own) or any(
             getattr(source.spec, k) != getattr(spec, k) for k in keys
         ):

@@ -11,12 +11,11 @@ from tiny_envs import Steady
 from torch import nn
 
 import troupe
-from actors.networks.flat_module import FlatModule
-from actors.rollouts.writers import to_transitions
 from actors.timing import actor_watch
 from cluster.run_folder import RunFolder
 from learner.algorithms import ALGORITHMS
 from troupe import extend
+from troupe.extend import FlatModule, to_transitions
 
 PPO, ES = ALGORITHMS["ppo"], ALGORITHMS["es"]
 
