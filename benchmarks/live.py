@@ -33,7 +33,15 @@ class LiveRun:
 
     def __init__(self, scratch, *words):
         self.folder, self.log = RunFolder(Path(scratch, "run")), Path(scratch, "log")
-        self.words = [TROUPE, "train", *words, f"out={self.folder.path}", "--or-resume"]
+        # An evaluator's process would pass for an actor's. evaluation_cost.py measures its cost.
+        self.words = [
+            TROUPE,
+            "train",
+            *words,
+            "eval.episodes=0",
+            f"out={self.folder.path}",
+            "--or-resume",
+        ]
 
     def start(self, *more):
         with self.log.open("a") as log:

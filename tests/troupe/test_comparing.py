@@ -23,7 +23,7 @@ def test_a_sweep_trains_every_point_and_seed_and_is_plotted_by_point():
     head, low, high = (line.split() for line in result.stdout.splitlines()[:3])
     assert head[:5] == ["env.kwargs.reward", "network.hidden", "runs", "failed", "score"]
     assert (low[:5], high[:5]) == (["1", "[4]", "2", "0", "4.00"], ["3", "[4]", "2", "0", "12.00"])
-    runs = sorted(Path("a $weep$").iterdir())
+    runs = sorted(Path("a $weep$").glob("*seed=*"))
     assert [run.name[-6:] for run in runs] == ["seed=5", "seed=6"] * 2
     assert lines(runs[2], "metrics")[-1]["return_mean"] == 12
 

@@ -156,6 +156,7 @@ def test_a_job_that_waits_for_what_no_node_has_says_so_and_can_be_stopped(lab):
 def test_apex_goes_from_the_laptop_to_a_far_replay_and_ends_the_cluster(lab):
     lab.troupe("train", *experiment("apex", "apex"), "stop.steps=200")
     more = {
+        "eval.episodes": "auto",
         "stop.return": 2,
         "stop.steps": 10**6,
         "replay": {"resources": {"replay": 1}, "store": "redis"},
@@ -173,7 +174,7 @@ def test_apex_goes_from_the_laptop_to_a_far_replay_and_ends_the_cluster(lab):
     result = finish(resumed)
     assert result.returncode == 0, result.stderr
     assert "Restored" in result.stderr
-    assert lines(lab.folder / "apex", "metrics")[-1]["return_mean"] == 2
+    assert lines(lab.folder / "apex", "evaluations")[-1]["mean"] == 2
     assert len(ray) == 2
     wait_until(lambda: not any(map(is_running, ray)))
     lab.troupe("down", lab.file)
