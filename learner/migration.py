@@ -20,5 +20,6 @@ def migrate(state: dict[str, Any], version: int) -> dict[str, Any]:
         if "tally" in run:  # The best policy has none.
             run["env_steps"] = run["tally"]["env_steps"]
             run["tally"] |= {"evaluation": None, "confirmed": None, "confirmations": 0}
+            run["tally"]["mode"] = "greedy"
             run |= {"env_attributes": "{}", "weights_in_training": None}
     return state

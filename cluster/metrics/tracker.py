@@ -7,6 +7,7 @@ from collections.abc import Callable
 from statistics import fmean
 from typing import Any
 
+from actors.agent import Mode
 from learner.protocol import Metrics, Packet
 
 MIN_SCORE_WINDOW = 20
@@ -23,7 +24,7 @@ _GAUGES = (
     *("return_mean", "length_mean", "eval_return_mean"),
     *("actors", "actors_wanted", "actors_unplaced", "gpu_memory_bytes"),
 )
-_EVALUATION_STATE = "evaluation", "confirmed", "confirmations"
+_EVALUATION_STATE = "evaluation", "mode", "confirmed", "confirmations"
 _ACTIVITIES = {
     "actor": ("env", "inference", "learning", "replay", "waiting"),
     "learner": ("learning", "messages", "checkpoint", "evaluation", "waiting"),
@@ -46,6 +47,7 @@ class Tracker:
         self.length_mean: float | None = None
         self.is_evaluated = False  # Otherwise the score rests on training episodes.
         self.evaluation: Snapshot | None = None  # The last line of evaluations.jsonl
+        self.mode: Mode = "greedy"  # In which the saved policy is to act
         self.confirmed: float | None = None  # The stop.return that the saved weights have reached
         self.confirmations = 0  # The tries at that
         self.logged: Metrics = {}  # By callbacks

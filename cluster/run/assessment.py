@@ -48,9 +48,10 @@ def score_in_better_mode(
     if greedy.mean() >= enough:
         return "greedy", greedy
     sampled = yield "sampled", episodes
-    if episodes < _FEWEST_TO_COMPARE and before == "sampled" and sampled.mean() > greedy.mean():
-        return "sampled", sampled  # So few episodes cannot overturn an earlier finding.
-    if _SIGNIFICANT < chance_of_lead(sampled, greedy) < _SUGGESTIVE:
+    if episodes < _FEWEST_TO_COMPARE:
+        if before == "sampled" and sampled.mean() > greedy.mean():
+            return "sampled", sampled  # So few episodes cannot overturn an earlier finding.
+    elif _SIGNIFICANT < chance_of_lead(sampled, greedy) < _SUGGESTIVE:
         greedy = np.append(greedy, (yield "greedy", 2 * episodes))
         sampled = np.append(sampled, (yield "sampled", 2 * episodes))
     is_better = chance_of_lead(sampled, greedy) <= _SIGNIFICANT

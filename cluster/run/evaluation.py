@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actors.agent import Mode
-from cluster.config.schema import Experiment, Resolved
-from cluster.metrics.tracker import Snapshot, Tracker
+from cluster.config.schema import Resolved
+from cluster.metrics.tracker import Snapshot
 from cluster.pool.protocol import Pool
 from cluster.pool.supervisor import Supervisor
 from cluster.run.assessment import Procedure, confirm, score_in_better_mode
@@ -68,6 +68,10 @@ class Evaluation:
         self._candidate: _Candidate | None = None
         self._version: int | None = None  # Of the last weights taken
         self._polled_at, self._has_started = 0.0, False
+        # What a resumed run has stored holds only for the weights as they were.
+        self._tracker.confirmed = None
+        if not self._tracker.is_evaluated:
+            self._tracker.evaluation = None
 
     def advance(self) -> None:
         """Take up the present weights if that is due, and see to the evaluation under way."""
@@ -108,10 +112,8 @@ class Evaluation:
             )
 
     def _begin(self, episodes: int, most_steps: float, may_confirm: bool) -> None:
-        weights, self._version = (
-            detached(self._learner.policy.weights_to_keep()),
-            self._learner.version,
-        )
+        self._version = self._learner.version
+        weights = detached(self._learner.policy.weights_to_keep())
         params = Params(self._version, {name: each.numpy() for name, each in weights.items()})
         procedure = self._assess(episodes, may_confirm)
         self._candidate = _Candidate(
@@ -122,8 +124,7 @@ class Evaluation:
     def _assess(self, episodes: int, may_confirm: bool) -> Procedure[tuple[Mode, NDArray, bool]]:
         tracker, mode = self._tracker, self._settings.mode
         if mode == "auto" and self._learner.policy.is_stochastic:
-            before = recorded_mode(self._experiment, tracker)
-            mode, returns = yield from score_in_better_mode(episodes, self._enough(before), before)
+            mode, returns = yield from score_in_better_mode(episodes, self._enough(), tracker.mode)
         else:
             mode = "greedy" if mode == "auto" else mode
             returns = yield mode, episodes
@@ -138,10 +139,11 @@ class Evaluation:
         )
         return mode, returns, is_confirmed
 
-    def _enough(self, before: Mode) -> float:
+    def _enough(self) -> float:
         """The greedy score that makes it needless to try sampling, which is how training plays."""
         training, env = self._tracker.return_mean, self._experiment.env
-        if training is None or before == "sampled" or self._settings.env.over(env) != env:
+        is_comparable = self._tracker.mode == "greedy" and self._settings.env.over(env) == env
+        if training is None or not is_comparable:
             training = math.inf
         return min(training, math.inf if self._target is None else self._target)
 
@@ -169,7 +171,7 @@ class Evaluation:
         except StopIteration as end:
             mode, returns, is_confirmed = end.value
         tracker, self._candidate = self._tracker, None
-        tracker.confirmed = self._target if is_confirmed else None
+        tracker.mode, tracker.confirmed = mode, self._target if is_confirmed else None
         tracker.evaluation = {
             "env_steps": candidate.env_steps,
             "seconds": round(tracker.seconds, 3),
@@ -193,10 +195,3 @@ class Evaluation:
         )
         self._evaluator.retire()
         self._tracker.is_evaluated, self._tracker.evaluation, self._candidate = False, None, None
-
-
-def recorded_mode(experiment: Experiment, tracker: Tracker) -> Mode:
-    """How the saved policy is to act."""
-    if experiment.eval.mode != "auto":
-        return experiment.eval.mode
-    return tracker.evaluation["mode"] if tracker.evaluation else "greedy"

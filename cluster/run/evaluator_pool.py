@@ -104,7 +104,8 @@ class EvaluatorPool:
     def _require_place(self) -> None:
         if not self._pool.unplaced():
             return
-        if self._experiment.actors.bundle.keys() - {"CPU"}:
+        actors, is_joined = self._experiment.actors, self._experiment.cluster.is_joined
+        if actors.gpus or (is_joined and (actors.memory_gb or actors.resources)):
             raise NoEvaluator("the actors leave it none of the GPUs, memory or resources it needs")
         if self._node not in self._actors.nodes():
             self.retire()

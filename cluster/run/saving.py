@@ -10,12 +10,11 @@ from dataclasses import replace
 
 from actors.errors import RunError
 from cluster import credentials
-from cluster.config.schema import Experiment
+from cluster.config.schema import CheckpointSettings
 from cluster.metrics.reporter import Reporter
 from cluster.metrics.tracker import Snapshot, Tracker
 from cluster.run.best import Best
 from cluster.run.callbacks import Callbacks
-from cluster.run.evaluation import recorded_mode
 from cluster.run.mirror import Mirror
 from cluster.run.replay import RunReplay
 from cluster.run_folder import RunFolder
@@ -31,7 +30,7 @@ class Saver:
     def __init__(
         self,
         folder: RunFolder,
-        experiment: Experiment,
+        settings: CheckpointSettings,
         run: State,
         *,
         learner: Learner,
@@ -42,8 +41,8 @@ class Saver:
         callbacks: Callbacks,
     ) -> None:
         """`run` is what every checkpoint says of the run, beside its tracker and replay."""
-        self._best, self._callbacks, self._experiment = Best(folder.best), callbacks, experiment
-        self._folder, self._settings, self._run = folder, experiment.checkpoint, run
+        self._best, self._callbacks = Best(folder.best), callbacks
+        self._folder, self._settings, self._run = folder, settings, run
         self._confirmed: Checkpoint | None = None  # The weights that reached stop.return
         self._saved_steps = tracker.env_steps
         self._learner, self._tracker, self._reporter = learner, tracker, reporter
@@ -110,8 +109,7 @@ class Saver:
         return detached(self._learner.policy.weights_to_keep())
 
     def _policy_alone(self, weights: State, env_steps: int, score: float | None) -> Checkpoint:
-        mode = recorded_mode(self._experiment, self._tracker)
-        run = {"score": score, "env_steps": env_steps, "mode": mode}
+        run = {"score": score, "env_steps": env_steps, "mode": self._tracker.mode}
         return Checkpoint(self._learner.policy.spec, weights, {}, run)
 
     def _copy(self) -> Checkpoint:

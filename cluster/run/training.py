@@ -67,6 +67,8 @@ def run_training(
         afresh: State = {"scores": [], "evaluation": None, "confirmed": None, "confirmations": 0}
         tracker.load_state_dict(before["tally"] | (afresh if is_new_task else {}))
     tracker.is_evaluated = experiment.eval.episodes != 0
+    if experiment.eval.mode != "auto":
+        tracker.mode = experiment.eval.mode
     callbacks = Callbacks(functions, experiment, tracker, before.get("env_attributes", "{}"))
     if not resolved.most_actors:
         copies = int(experiment.actors.count) * resolved.setup.copies
@@ -137,8 +139,8 @@ def run_training(
         reporter = Reporter(folder, experiment.metrics, tracker, (trackers.write, show), saved_s)
         stack.callback(reporter.close)
         saver = Saver(
-            folder, experiment, run, learner=learner, tracker=tracker, reporter=reporter,
-            replay=replay, mirror=mirror, callbacks=callbacks,
+            folder, experiment.checkpoint, run, learner=learner, tracker=tracker,
+            reporter=reporter, replay=replay, mirror=mirror, callbacks=callbacks,
         )  # fmt: skip
         stack.callback(saver.close)
 
@@ -157,7 +159,6 @@ def run_training(
             evaluation = Evaluation(
                 resolved, learner, scaler.supervisor, ending, open_pool, on_score
             )
-            tracker.confirmed = None  # It holds for the weights as they were.
             try:
                 run_loop(
                     learner, pool, scaler, tracker, reporter, saver,

@@ -52,8 +52,13 @@ def _settings(config: Tree, point: Resolved) -> Tree:
 
 def _read(file: Path) -> Tree:
     try:
-        points = json.loads(file.read_bytes())["points"].items()
+        stored = json.loads(file.read_bytes())
+        if stored["format"] > FORMAT_VERSION:
+            raise InputError(f"{file} has a newer format. Upgrade troupe.")
+        points = stored["points"].items()
         return {name: {k: dict(each[k]) for k in ("settings", "size")} for name, each in points}
+    except InputError:
+        raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(f"{file} cannot be read. Put it back, or choose another out.") from error
 

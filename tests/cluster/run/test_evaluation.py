@@ -44,6 +44,11 @@ def test_sampling_is_recorded_where_greedy_play_loops(tmp_path):
     policy, seen = troupe.load_policy(run.path), troupe.make_env(run.path).reset()[0]
     assert len({policy.act(seen) for _ in range(60)}) == 2
     assert len({policy.act(seen, greedy=True) for _ in range(60)}) == 1
+    updates = run.metrics["updates"] + 1
+    resumed = troupe.resume(
+        run.path, {"eval.episodes": 0, "stop.return": None, "stop.updates": updates}
+    )
+    assert resumed.evaluation is None and troupe.load_policy(run.path).mode == "sampled"
 
 
 def test_lucky_training_episodes_do_not_reach_a_target(tmp_path):
