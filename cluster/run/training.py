@@ -93,8 +93,8 @@ def run_training(
             replay.begin(before.get("replay"), tracker)
         algorithm = find_algorithm(experiment.algorithm.name)
         open_pool = partial(_open_pool, experiment, run["resumes"], tracker, stack, host)
-        shared = experiment.algorithm.shared(experiment.seed)
-        setup = replace(resolved.setup, replay=replay.access if replay else None, shared=shared)
+        setup = replace(resolved.setup, replay=replay.access if replay else None)
+        setup = replace(setup, shared=experiment.algorithm.shared(experiment.seed))
         pool = open_pool(algorithm.actor, setup, should_stop)
         nodes = _watch_nodes(resolved, pool, stack) if host else None
         pool.set_env_attributes(callbacks.env_attributes)
