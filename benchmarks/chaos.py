@@ -1,4 +1,4 @@
-"""A random fault every 20 s, in runs of all four families. Each must recover, and solve CartPole.
+"""A random fault every 20 s, in runs of every family. Each must recover, and solve CartPole.
 
 Lost and cut-off nodes need a cluster, and are in tests/cluster/launch/test_cluster.py.
 """
@@ -36,6 +36,10 @@ FAMILIES = {
     ],
     "apex": ["replay.store=redis", "replay.capacity=1e5", "algorithm.samples_per_insert=4"],
 }
+FAMILIES |= {
+    f"{name}-learners": [*FAMILIES[name], "learner.count=2", "learner.timeout_s=8"]
+    for name in ("ppo", "apex")
+}
 ACTOR_FAULTS = [
     *("kill_actor", "freeze_actor", "kill_all_actors"),
     *("env_raises", "env_exits", "env_blocks", "env_out_of_memory", "env_nan"),
@@ -49,6 +53,7 @@ OUTPUT_FAULTS = [
     *("close_pipe", "stall_reader"),
 ]
 REPLAY_FAULTS = ["kill_replay_server", "kill_redis", "fill_redis"]
+LEARNER_FAULTS = ["kill_learner", "freeze_learner"]
 ACTORS = 2
 LONGER_THAN_A_PROGRESS_LINE_S = 7
 
@@ -57,7 +62,7 @@ class Victim(LiveRun):
     """Each fault is a method, which raises if the run does not do what it must."""
 
     def __init__(self, scratch, family, seed, *more):
-        settings = [f"algorithm.name={family}", f"seed={seed}", *FAMILIES[family]]
+        settings = [f"algorithm.name={family.partition('-')[0]}", f"seed={seed}", *FAMILIES[family]]
         env = ["env.id=plain_envs:Fickle", f"env.kwargs.folder={scratch}"]
         limits = ["stop.steps=1e12", "checkpoint.every_s=2", "actors.timeout_s=8"]
         super().__init__(scratch, *settings, *env, *limits, f"actors.count={ACTORS}", *more)
@@ -104,6 +109,16 @@ class Victim(LiveRun):
             actor.kill()
         self.says("No actor is left")
         self.says("training goes on")
+
+    def _lose_learner(self, strike):
+        self.wait_for(lambda: self.now("learners") == 2, "both learners")
+        time.sleep(self.rng.random())
+        strike(learner := self.family("ray::RayLearner")[0])
+        self.says("learners are at work again")
+        wait_until(lambda: not is_alive(learner), 60, "the lost learner's end")
+
+    kill_learner = partialmethod(_lose_learner, psutil.Process.kill)
+    freeze_learner = partialmethod(_lose_learner, psutil.Process.suspend)
 
     def _env_fault(self, kind, text):
         (partial := self.log.with_name("partial")).write_text(kind)
@@ -296,7 +311,8 @@ class Victim(LiveRun):
 
 
 def torment(family, arguments):
-    faults = ACTOR_FAULTS + DRIVER_FAULTS + OUTPUT_FAULTS + REPLAY_FAULTS * 2 * (family == "apex")
+    faults = ACTOR_FAULTS + DRIVER_FAULTS + OUTPUT_FAULTS + REPLAY_FAULTS * 2 * ("apex" in family)
+    faults += LEARNER_FAULTS * 8 * ("learners" in family)
     with tempfile.TemporaryDirectory() as scratch, Victim(scratch, family, arguments.seed) as run:
         chosen = arguments.only or run.rng.choices(faults, k=arguments.faults // len(FAMILIES))
         for number, fault in enumerate(chosen, 1):
@@ -320,7 +336,7 @@ def torment(family, arguments):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*", default=list(FAMILIES))
-    parser.add_argument("--faults", type=int, default=200, help="over four families")
+    parser.add_argument("--faults", type=int, default=200, help="over all families")
     parser.add_argument("--only", nargs="+", metavar="FAULT", help="these, once each")
     parser.add_argument("--every", type=float, default=20, help="seconds, in each run")
     parser.add_argument("--parallel", type=int, default=4, help="runs at once")

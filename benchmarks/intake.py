@@ -1,50 +1,52 @@
-"""What a learner can take in, what crosses between nodes, and what a scrape costs."""
+"""What it costs a learner to take packets in, what crosses between nodes, and what a scrape costs.
 
+An actor on another node sends one real rollout of Breakout again and again. The learners fetch,
+decompress, join and stack the packets, and feed the normalisers, but make no gradient steps.
+"""
+
+import argparse
 import tempfile
 import time
 import urllib.request
 
-from live import LiveRun
+from on_nodes import LoopbackLab, core_seconds_per_step, joined, named
 
-from actors.seeds import stream
-from cluster.ray_backend.serialization import SerializedPacket
-from cluster.run.resolution import resolve
-from learner.base.actor import UnrollActor
-from learner.protocol import ActorContext
-from troupe.experiments import override, parse_overrides
-
-WORDS = ["env.id=ALE/Breakout-v5", "actors.count=1", "actors.envs=16", "algorithm.unroll=32"]
-WORDS += ["algorithm.batch_steps=512", "stop.steps=1e12"]
+WORDS = ["algorithm.name=probes:Intake", "env.id=ALE/Breakout-v5", "actors.count=1"]
+WORDS += ["algorithm.unroll=32", "learner.threads=1", "learner.device=cpu"]
 SCRAPES = 500
 
-setup = resolve(override({}, parse_overrides([*WORDS, "algorithm.name=impala"]))).setup
-actor = UnrollActor(setup, ActorContext(stream(0), 1, lambda: None))
-packets = [actor.collect(0) for _ in range(20)]
-messages = [SerializedPacket.of(packet, compress=True) for packet in packets]
-steps, started = sum(packet.steps for packet in packets), time.perf_counter()
-for message in messages:
-    message.open()
-unpack_s = (time.perf_counter() - started) / steps
-print(f"Between nodes: {sum(message.size for message in messages) / steps:,.0f} bytes a step")
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--learners", type=int, nargs="+", default=[1, 2, 8])
+parser.add_argument("--envs", type=int, default=16, help="in each packet")
+parser.add_argument("--share", type=int, default=2048, help="each learner's steps of a batch")
+parser.add_argument("--seconds", type=float, default=10)
+arguments = parser.parse_args()
 
-with (
-    tempfile.TemporaryDirectory() as scratch,
-    LiveRun(scratch, "algorithm.name=probes:Intake", *WORDS) as run,
-):
-    run.wait_for_actors(1)
-    rate = run.rate("trained_steps", 15)
-    print(f"Intake: {rate:,.0f} steps a second; {1 / (1 / rate + unpack_s):,.0f} if decompressing")
 
-    # A difference of 1% in throughput is lost in noise, so count the processor's time instead.
-    run.actors()[0].suspend()
-    url, direct = (
-        run.folder.read_status()["metrics_url"],
-        urllib.request.build_opener(urllib.request.ProxyHandler({})),
-    )
+def scrape_s(run):
+    url, direct = run.folder.read_status()["metrics_url"], urllib.request.ProxyHandler({})
     time.sleep(1)
-    before = sum(run.driver.cpu_times()[:2])
+    before, opener = sum(run.driver.cpu_times()[:2]), urllib.request.build_opener(direct)
     for _ in range(SCRAPES):
-        direct.open(url).read()
-    scrape_s = (sum(run.driver.cpu_times()[:2]) - before) / SCRAPES
-    run.actors()[0].resume()
-    print(f"A scrape takes the learner {scrape_s * 1e3:.1f} ms: {scrape_s:.2%} of every second")
+        opener.open(url).read()
+    return (sum(run.driver.cpu_times()[:2]) - before) / SCRAPES
+
+
+with tempfile.TemporaryDirectory() as scratch, LoopbackLab(scratch, cpus=16) as lab:
+    lab.up()
+    for count in arguments.learners:
+        sizes = f"actors.envs={arguments.envs}", f"algorithm.batch_steps={arguments.share * count}"
+        with joined(lab, *WORDS, *sizes, f"learner.count={count}") as run:
+            run.wait_for_actors(1)
+            learners = [run.driver, *named(lab, "worker1", "ray::RayLearner")]
+            costs = core_seconds_per_step(run, [[each] for each in learners], arguments.seconds)
+            size = run.now("received_bytes") / run.now("env_steps")
+            print(
+                f"{count} learners: the busiest allows {1 / max(costs) / count:,.0f} steps a second "
+                f"for each, and the idlest {1 / min(costs) / count:,.0f}. {size:,.0f} bytes a step",
+                flush=True,
+            )
+            if count == 1:
+                (actor := named(lab, "worker1", "ray::RayWorker")[0]).suspend()
+                print(f"A scrape takes the learner {scrape_s(run) * 1e3:.1f} ms")
+                actor.resume()

@@ -31,6 +31,8 @@ def is_alive(process):
 class LiveRun:
     """It runs in the benchmarks' folder, and so finds their envs."""
 
+    env = None
+
     def __init__(self, scratch, *words):
         self.folder, self.log = RunFolder(Path(scratch, "run")), Path(scratch, "log")
         # An evaluator's process would pass for an actor's. evaluation_cost.py measures its cost.
@@ -56,7 +58,7 @@ class LiveRun:
     def launch(self, *more, prefix=(), **options):
         """Start it with no log. The options are those of Popen."""
         words = [*prefix, *self.words, *more]
-        self.driver = psutil.Popen(words, cwd=Path(__file__).parent, **options)
+        self.driver = psutil.Popen(words, cwd=Path(__file__).parent, **{"env": self.env} | options)
 
     def __exit__(self, *error):
         if self.driver.poll() is None:

@@ -66,6 +66,14 @@ class Sleepy(Busy):
         return super().step(action)
 
 
+class Drowsy(Sleepy):
+    """The same with 50 ms, so that an actor of eight copies makes 160 steps a second at most."""
+
+    def __init__(self, index):
+        super().__init__(index)
+        self.sleep_s *= 2.5
+
+
 class Fickle(CartPoleEnv):
     """A slow CartPole. The first copy to find the file `fault` in `folder` does what it says."""
 

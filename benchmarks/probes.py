@@ -2,7 +2,7 @@
 
 import time
 
-from learner.algorithms import apex, dqn, impala
+from learner.algorithms import apex, dqn, impala, ppo
 from learner.base.actor import UnrollActor
 from learner.protocol import Algorithm, Order, Params
 
@@ -15,6 +15,31 @@ class RepeatingActor(UnrollActor):
     def collect(self, task):
         self.packet_once = self.packet_once or super().collect(task)
         return self.packet_once
+
+
+class RepeatingPPOActor(RepeatingActor, ppo.PPOActor):
+    pass
+
+
+class RestingActor(dqn.DQNActor):
+    """Fills the replay a little, and then leaves the cores to the learners."""
+
+    packets = 0
+
+    def collect(self, task):
+        self.packets += 1
+        for _ in range(100 * (self.packets > 12)):
+            time.sleep(0.1)
+            self._unroller._on_step()
+        return super().collect(task)
+
+
+class SleepingLearner(impala.ImpalaLearner):
+    """Each of its steps takes as long as eight actors on `plain_envs:Drowsy` need for one."""
+
+    def loss(self, batch):
+        time.sleep(batch["valid"].numel() / 1280)
+        return super().loss(batch)
 
 
 class IdleLearner(impala.ImpalaLearner):
@@ -61,4 +86,7 @@ class TimedLearner(dqn.DQNLearner):
 
 
 Intake = Algorithm(impala.ImpalaSettings, RepeatingActor, IdleLearner)
+RepeatedPPO = Algorithm(ppo.PPOSettings, RepeatingPPOActor, ppo.PPOLearner)
+RestingApex = Algorithm(apex.ApexSettings, RestingActor, dqn.DQNLearner)
+Sleeping = Algorithm(impala.ImpalaSettings, UnrollActor, SleepingLearner)
 Filling = Algorithm(apex.ApexSettings, FillingActor, TimedLearner)

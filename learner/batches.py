@@ -1,16 +1,19 @@
 """From the actors' arrays to tensors on the learner's device."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from actors.agent import Arrays
 from actors.policies.base import Heads, Policy
 from actors.spaces.frames import restack
 from actors.transfers import join, upload
+from learner.group import current_group
 from learner.returns import Outcomes
 
 Batch = dict[str, Tensor]
@@ -58,6 +61,11 @@ def forward_over(batch: Batch, policy: Policy) -> tuple[Tensor, Tensor]:
     return heads["action"], heads["value"]
 
 
+def step_count(batch: Batch) -> Tensor | int:
+    """Of the steps that count in its loss."""
+    return batch["valid"].sum() if "valid" in batch else len(next(iter(batch.values())))
+
+
 def minibatches(
     steps: Batch, size: int, epochs: int, rng: np.random.Generator, keep_invalid: bool = False
 ) -> Iterator[Batch]:
@@ -65,20 +73,48 @@ def minibatches(
 
     With a recurrent `state` a part has whole unrolls; else any valid steps. With `keep_invalid`
     it has the others too, so that shapes repeat and the host need not wait for a count.
+    Several learners shuffle all of their steps together, and each takes its own of every part.
     """
     flat = {name: tensor.flatten(0, 1) for name, tensor in steps.items() if name != "state"}
-    (rows, envs), device = steps["valid"].shape, steps["valid"].device
-    grid = torch.arange(rows * envs, device=device).view(rows, envs)
-    usable = grid.flatten() if keep_invalid else grid[steps["valid"]]
+    (rows, envs), device, group = steps["valid"].shape, steps["valid"].device, current_group()
+    grid, usable = _places(steps["valid"], keep_invalid)
     units = grid[0] if "state" in steps else usable
     parts = min(len(units), max(1, round(len(usable) / size)))
     for _ in range(epochs if len(usable) else 0):
-        order = upload({"order": torch.from_numpy(rng.permutation(len(units)))}, device)["order"]
-        for chosen in units[order].tensor_split(parts):
-            state = {}
+        group.follow_leader([order := torch.from_numpy(rng.permutation(len(units)))])
+        shares = [_own(part, keep_invalid) for part in units[order].tensor_split(parts)]
+        uploaded = upload({"shares": torch.cat(shares)}, device)["shares"]
+        for share in uploaded.split(list(map(len, shares))):
+            chosen, state = share.clamp(min=0) if group.size > 1 else share, {}
             if "state" in steps:
-                state, chosen = {"state": steps["state"][:, chosen]}, grid[:, chosen].flatten()
-            yield {name: _rows(tensor, chosen) for name, tensor in flat.items()} | state
+                state, share = {"state": steps["state"][:, chosen]}, share.repeat(rows)
+                chosen = (envs * torch.arange(rows, device=device)[:, None] + chosen).flatten()
+            part = {name: _rows(tensor, chosen) for name, tensor in flat.items()} | state
+            yield part | {"valid": part["valid"] & (share >= 0)} if group.size > 1 else part
+
+
+def _places(valid: Tensor, keep_invalid: bool) -> tuple[Tensor, Tensor]:
+    """The flat index here of each step [T, B] of the whole batch, and of those that are used.
+
+    It is -1 where another learner holds the step.
+    """
+    group, (rows, envs) = current_group(), valid.shape
+    widths = list(map(int, group.gather(envs)))
+    margins = sum(widths[: group.rank]), sum(widths[group.rank + 1 :])
+    grid = functional.pad(torch.arange(rows * envs).view(rows, envs), margins, value=-1)
+    if keep_invalid:
+        return grid, grid.flatten()
+    return grid, grid[group.sum(functional.pad(valid.cpu().int(), margins)) > 0]
+
+
+def _own(part: Tensor, repeats_shapes: bool) -> Tensor:
+    """The entries that this learner holds, padded with -1 to at least one, or to a usual length."""
+    if (learners := current_group().size) == 1:
+        return part
+    own, mean = part[part >= 0], math.ceil(len(part) / learners)
+    unit = math.ceil(mean / 4)
+    length = mean + unit * max(1, math.ceil((len(own) - mean) / unit)) if repeats_shapes else 1
+    return functional.pad(own, (0, max(0, length - len(own))), value=-1)
 
 
 def _rows(tensor: Tensor, chosen: Tensor) -> Tensor:

@@ -3,14 +3,24 @@
 import torch
 from torch import Tensor
 
+from learner.group import current_group
+
 
 def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
     return values.where(valid, 0.0).sum() / valid.sum().clamp(min=1)
 
 
+def batch_mean(values: Tensor, valid: Tensor) -> Tensor:
+    """Over the whole batch, also where several learners share it. It is no term for a loss."""
+    if (group := current_group()).size == 1:
+        return masked_mean(values, valid)
+    total, count = group.sum(torch.stack([values.where(valid, 0.0).sum(), valid.sum()]))
+    return total / count.clamp(min=1)
+
+
 def standardize(advantages: Tensor, valid: Tensor) -> Tensor:
-    centred = advantages - masked_mean(advantages, valid)
-    return centred / (masked_mean(centred.square(), valid).sqrt() + 1e-8)
+    centred = advantages - batch_mean(advantages, valid)
+    return centred / (batch_mean(centred.square(), valid).sqrt() + 1e-8)
 
 
 def value_loss(values: Tensor, targets: Tensor, valid: Tensor) -> Tensor:

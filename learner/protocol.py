@@ -4,6 +4,7 @@ Neither knows of Ray, files or metrics servers. The learner hands out orders, an
 answers each with a packet, and the learner updates from the packets.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
@@ -12,6 +13,7 @@ import numpy as np
 
 from actors.agent import Arrays
 from actors.envs.source import EnvSource
+from actors.errors import InputError
 from actors.policies.base import Policy, PolicySpec
 from actors.policies.registry import make_policy
 from actors.rollouts.unrolls import Episode
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from replay_server.client import ReplayClient
 
 Metrics = dict[str, float]
+MIN_ENVS_PER_ACTOR = 4
 
 
 class Abandoned(BaseException):
@@ -38,6 +41,14 @@ class Plan(NamedTuple):
     most_per_actor: int = 65_536
     may_rest_envs: bool = False  # Whether an order may be for fewer envs than an actor has
     unroll: int | None = None  # The steps of each env in a packet, unless they play whole episodes
+    max_lag: int | None = None  # The updates by which actors may run ahead, if that is bounded
+
+    def useful_actors(self, envs: int) -> int | None:
+        """With so many envs each, more would idle, since they may run only so far ahead."""
+        if not self.shared_out or (self.learner != "takes_turns" and self.max_lag is None):
+            return None
+        each = min(envs, MIN_ENVS_PER_ACTOR) if self.may_rest_envs else envs
+        return math.ceil(self.copies / each) * ((self.max_lag or 0) + 1)
 
 
 class ReplayNeeds(NamedTuple):
@@ -53,6 +64,9 @@ class AlgorithmSettings(Settings):
     serves_lstm: ClassVar[bool] = False
     serves_box_actions: ClassVar[bool] = True
     plays_whole_games: ClassVar[bool] = False
+    acts_on_gpus: ClassVar[bool] = False  # Whether its actors heed `ActorContext.device`
+    averages_on_nodes: ClassVar[bool] = False  # Whether its source takes gradients as RemoteArrays
+    learner_remedy: ClassVar[str] = "Raise actors.envs"  # For when the learner is the bottleneck
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()  # Keys on which stored state depends
     # Defaults that replace those of the fields, by kind of env.
     image_defaults: ClassVar[dict[str, Any]] = {}
@@ -63,6 +77,13 @@ class AlgorithmSettings(Settings):
     def plan(self, spec: PolicySpec) -> Plan:
         """Raises InputError if the algorithm cannot serve this env or network."""
         raise NotImplementedError
+
+    def require_split(self, learners: int) -> None:
+        """Raise InputError unless so many learners can share a batch."""
+        raise InputError(
+            f"learner.count: {self.name} has no use for several learners, since its learner does "
+            "not train on batches. Remove it, or raise actors.count."
+        )
 
     def unused_keys(self) -> dict[str, str]:
         """The keys that have no effect, given the others; and what each would need."""
@@ -120,6 +141,7 @@ class ActorContext:
     rng: np.random.Generator  # Differs between actors, and between the lives of one
     threads: int
     on_step: Callable[[], None]  # To be called after every env step, as a sign of life
+    device: str = "cpu"
 
 
 @dataclass(frozen=True)

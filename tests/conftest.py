@@ -13,6 +13,8 @@ settings.load_profile("seeded")
 os.environ["PATH"] += f":/usr/sbin:/sbin:{Path(sys.prefix, 'tools/bin')}"
 os.environ["OMP_NUM_THREADS"] = "1"  # Several tests run at once.
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
+# Results must repeat exactly, so tests stay on the CPU. benchmarks/gpu_check.py covers a GPU.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 # These go first, so that none of them is left to run alone at the end.
 SLOW = ["cluster", "faults", "commands", "monitoring", "wheel", "lost_work", "deploy"]

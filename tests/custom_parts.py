@@ -36,3 +36,12 @@ class Pendulum(Cue):
 
 def make_cue(space="far"):
     return Cue(space)
+
+
+class WithGRU(nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        self.gru = nn.GRU(1, 8, num_layers=2, dropout=0.5, batch_first=True)
+
+    def forward(self, x):
+        return self.gru(x[..., None])[0][:, -1]

@@ -17,22 +17,23 @@ from pathlib import Path
 
 import psutil
 from forked import Forked
-from helpers import finish
+from helpers import finish, is_running
 
 from cluster.launch.bundles import write_node_bundle
 from cluster.metrics.monitoring import free_port
 from cluster.paths import DEPLOY
 from troupe import yaml_reader
 
-NODES = ("head", "worker1", "worker2")
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-SMALL = "--object-store-memory=200000000"
+# Under its own type it needs a file of defaults that Ray's wheel lacks.
+FAKE_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 RAYLET = """
 import os, sys
 from ray._private import node, parameter
 settings = parameter.RayParams(
-    gcs_address=f"127.0.0.1:{sys.argv[1]}", node_ip_address="127.0.0.1", num_cpus=1,
-    resources={"replay": 1} if sys.argv[2] == "worker2" else {}, object_store_memory=2 * 10**8,
+    gcs_address=f"127.0.0.1:{sys.argv[1]}", node_ip_address="127.0.0.1", num_cpus=int(sys.argv[3]),
+    resources={"replay": 1} if sys.argv[2] == "worker2" else {},
+    object_store_memory=int(sys.argv[4]),
     temp_dir=os.environ["HOME"] + "/ray", dashboard_agent_listen_port=0,
     min_worker_port=0, max_worker_port=0,
 )
@@ -56,27 +57,30 @@ def may_make_namespaces():
 
 
 class Lab(ExitStack):
-    """`folder` is the user's, on the laptop. The head has no CPUs, and each worker has one."""
+    """`folder` is the user's, on the laptop. The head has no CPUs, and each worker `cpus`."""
 
     is_spoilt = False
 
-    def __init__(self, folder):
+    def __init__(self, folder, cpus=1, workers=2, store_gb=0.2):
         super().__init__()
+        self.cpus, self.names = cpus, ["head", *(f"worker{n + 1}" for n in range(workers))]
+        self.store_bytes = int(store_gb * 1e9)
+        store = f"--object-store-memory={self.store_bytes}"
         # Ray's socket paths must stay short.
         self.root = Path(self.enter_context(tempfile.TemporaryDirectory("", "l", "/tmp", True)))
         self.folder, self.file = folder, self.root / "cluster.yaml"
         self.config = yaml_reader.read_file(DEPLOY / "ray/machines.yaml")
         self.config |= {"cluster_name": secrets.token_hex(4), "head_setup_commands": []}
         self.config["worker_setup_commands"] = []
-        self.config["head_start_ray_commands"][0] += f" --num-cpus=0 {SMALL}"
-        self.config["worker_start_ray_commands"][0] += f" --num-cpus=1 {SMALL} $OPTIONS"
+        self.config["head_start_ray_commands"][0] += f" --num-cpus=0 {store}"
+        self.config["worker_start_ray_commands"][0] += f" --num-cpus={cpus} {store} $OPTIONS"
         (self.root / "laptop").mkdir()
         self.laptop_env = os.environ | {
             "HOME": f"{self.root}/laptop",
             "RAY_TMPDIR": f"{self.root}/laptop",
         }
         self.network = None  # A process in the laptop's network, if that is not ours
-        for name in NODES:
+        for name in self.names:
             self._install(self.root / name)
 
     def _install(self, home):
@@ -107,9 +111,9 @@ class Lab(ExitStack):
 class NamespaceLab(Lab):
     """Each node has its own network, processes and files, and a real sshd. No route leads out."""
 
-    def __init__(self, folder):
-        super().__init__(folder)
-        self.addresses = {name: f"10.77.0.{2 + i}" for i, name in enumerate(NODES)}
+    def __init__(self, folder, **sizes):
+        super().__init__(folder, **sizes)
+        self.addresses = {name: f"10.77.0.{2 + i}" for i, name in enumerate(self.names)}
         key = self.root / "key"
         sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
         self.config["auth"] = {"ssh_user": "root", "ssh_private_key": str(key)}
@@ -121,7 +125,7 @@ class NamespaceLab(Lab):
         )
         switch = self._hold(["--net"], bridge)
         self.network = switch.pid
-        self._nodes = {name: self._boot(name, switch) for name in NODES}
+        self._nodes = {name: self._boot(name, switch) for name in self.names}
 
     def _hold(self, namespaces, script):
         """A shell in new namespaces, which runs what it is sent and ends with us."""
@@ -157,7 +161,10 @@ class NamespaceLab(Lab):
             PidFile none
             SetEnv {" ".join(f"'{key}={value}'" for key, value in variables.items())}
         """)
-        hidden = [str(self.folder), *(f"{self.root}/{other}" for other in NODES if other != name)]
+        hidden = [
+            str(self.folder),
+            *(f"{self.root}/{other}" for other in self.names if other != name),
+        ]
         shell = self._hold(
             ["--net", "--uts", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"],
             f"""hostname {name}; mount -t tmpfs -o mode=755 none /run
@@ -197,8 +204,8 @@ class NamespaceLab(Lab):
 class LoopbackLab(Lab):
     """Several raylets on loopback, for which no rights are needed. `ssh` is a stand-in."""
 
-    def __init__(self, folder):
-        super().__init__(folder)
+    def __init__(self, folder, **sizes):
+        super().__init__(folder, **sizes)
         self.port, token = free_port(), secrets.token_hex(16)
         self.node_env = {
             "PATH": os.environ["PATH"],
@@ -208,7 +215,7 @@ class LoopbackLab(Lab):
             "TROUPE_RAY_PORT": str(self.port),
             "TROUPE_DASHBOARD_PORT": str(free_port()),
         }
-        for name in NODES:
+        for name in self.names:
             write_node_bundle(self.root / name / ".troupe/bundle", [])
             (self.root / name / ".ray").mkdir()
             (self.root / name / ".ray/auth_token").write_text(token)
@@ -243,10 +250,55 @@ os.execve("/bin/bash", ["bash", "-c", command], {self.env_of("head")!r})
         if not autoscaling:
             self.add("worker1")
 
+    def up_with_an_autoscaler(self, most_workers, idle_s):
+        """The clouds' autoscaler, on Ray's fake node provider."""
+        head_id = "f" * 51 + "00000"
+        self.node_env |= {
+            "RAY_FAKE_CLUSTER": "1",
+            "RAY_CLOUD_INSTANCE_ID": head_id,
+            "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head_id,
+            "RAY_NODE_TYPE_NAME": "ray.head.default",
+            "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+        }
+        provider = {
+            "type": "external",
+            "module": FAKE_PROVIDER,
+            "gcs_address": f"127.0.0.1:{self.port}",
+        }
+        provider |= dict.fromkeys(
+            ["disable_node_updaters", "disable_launch_config_check", "use_node_id_as_ip"], True
+        )
+        small = {"resources": {"CPU": self.cpus, "object_store_memory": 10**8}, "node_config": {}}
+        types = {
+            "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+            "actors": small | {"min_workers": 0, "max_workers": most_workers},
+        }
+        (command,) = self.config["head_start_ray_commands"]
+        self.config["head_start_ray_commands"] = [
+            command.replace("autoscaler_v2=0", "autoscaler_v2=1")
+        ]
+        self.up(
+            self.config
+            | {"provider": provider, "available_node_types": types, "max_workers": most_workers}
+            | {
+                "cluster_synced_files": [],
+                "head_node_type": "ray.head.default",
+                "idle_timeout_minutes": idle_s / 60,
+            }
+        )
+
+    def autoscaled_workers(self):
+        return sum(p.name() == "raylet" for p in self.processes("head") if is_running(p)) - 1
+
+    def driver_env(self):
+        """With which a command on the head joins this Ray."""
+        return self.env_of("head") | {"RAY_AUTH_MODE": "token"}
+
     def add(self, name):
         """Not by `ray start`, which lets no worker join a Ray that keeps to loopback."""
         env = self.env_of(name) | {"RAY_AUTH_MODE": "token"}
         words = [self.root / name / ".troupe/env/bin/python", "-c", RAYLET, str(self.port), name]
+        words += map(str, (self.cpus, self.store_bytes))
         with (self.root / name / "log").open("w") as log:
             subprocess.run(words, env=env, cwd=self.root, stdout=log, stderr=log, check=True)
 

@@ -15,9 +15,9 @@ from actors.evaluation.env_check import Finding, check_env
 from actors.policies.registry import make_policy
 from cluster import credentials
 from cluster.config.schema import Resolved
+from cluster.run.devices import gpu_count, gpu_problem
 from cluster.run.replay import RunReplay
 from cluster.run.resolution import resolve
-from cluster.run.resources import gpu_count
 from cluster.run_folder import RunFolder
 from replay_server.hosting.private_redis import find_redis
 from replay_server.limits import cpu_count, free_memory
@@ -29,12 +29,10 @@ _LEAST_BYTES = 2e9
 def _check_machine() -> Iterator[Finding]:
     packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "ray", "gymnasium"))
     yield Finding("ok", f"Python {platform.python_version()}, {packages}; {cpu_count()} cores.")
-    if gpus := gpu_count():
+    if problem := gpu_problem():
+        yield Finding("fix", problem)
+    elif gpus := gpu_count():
         yield Finding("ok", f"{gpus} CUDA GPUs; the first is {torch.cuda.get_device_name(0)}.")
-    elif shutil.which("nvidia-smi"):
-        yield Finding(
-            "note", "Torch finds no GPU beside NVIDIA's driver. Install a CUDA build of it."
-        )
     else:
         yield Finding("ok", "No CUDA GPU, so the learner will use the CPU.")
     rooms = [

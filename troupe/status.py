@@ -40,7 +40,9 @@ class Status:
             "Score": score,
             "Steps": f"{steps_taken(now):,}, lately {self.steps_per_second:,.0f} a second",
             "Actors": f"{now.get('actors', 0)} alive of {now.get('actors_wanted', '?')} wanted; "
-            f"{now.get('actor_restarts', 0)} replaced so far",
+            f"{now.get('actors_idle', 0)} idle; {now.get('actor_restarts', 0)} replaced so far",
+            "Learners": (now.get("learners", 1) > 1 or now.get("learner_restarts"))
+            and f"{now['learners']} at work; {now['learner_restarts']} losses so far",
             **{
                 f"{role.title()} time": ", ".join(
                     f"{k} {v:.0%}" for k, v in shares.items() if v > 0.005
@@ -87,14 +89,16 @@ def _diagnose(now: Line, shares: dict[str, dict[str, float]], config: Line) -> t
             return "limiter", (
                 f"The replay's limiter, which holds the actors until the learner has drawn "
                 f"{ratio} samples per step. Lower algorithm.samples_per_insert, or speed the "
-                "learner up by learner.device=cuda or learner.threads."
+                "learner up by learner.device=cuda, learner.threads or learner.count."
             )
         if "population" in algorithm:
             return "learner", "The learner's step, for which the actors wait. Shrink the network."
+        more_learners = " or learner.count" if "batch_steps" in algorithm else ""
         fewer = ", lower algorithm.epochs" if algorithm.get("epochs", 1) != 1 else ""
         return "learner", (
             f"The learner, for which the actors wait. Set learner.device=cuda, raise "
-            f"learner.threads{fewer} or choose a smaller network. More actors would not help."
+            f"learner.threads{more_learners}{fewer} or choose a smaller network. More actors "
+            "would not help."
         )
     more = "Raise actors.count (troupe scale)"
     if actor["waiting"] > 0.5 and now["actors"] > 1:
@@ -122,6 +126,8 @@ def read_status(folder: RunFolder) -> Status:
     shares = {role: _shares(role, first, last) for role in ("actor", "learner")}
     steps, seconds = steps_taken(last) - steps_taken(first), last["seconds"] - first["seconds"]
     word, advice = _diagnose(last, shares, yaml_reader.read_config(folder.config))
+    if idle := last.get("actors_idle"):
+        advice += f" {idle} of the {last['actors']} actors are idle, and troupe scale can end them."
     if unplaced := last.get("actors_unplaced"):
         advice += f" {unplaced} actors are waiting for a node; the run's log says what is missing."
     rate = steps / seconds if seconds else 0.0

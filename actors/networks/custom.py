@@ -89,6 +89,9 @@ class CustomTorso(nn.Module):
                 f"{key} has batch normalisation, with which actors and learner would compute "
                 "different things. Use LayerNorm or GroupNorm."
             )
+        for layer in self.modules():
+            if isinstance(layer, nn.RNNBase):  # Otherwise cuDNN refuses the backward pass.
+                layer.train().dropout = 0.0
         self.width: int = features.shape[1]
 
     def forward(self, x: Tensor) -> Tensor:

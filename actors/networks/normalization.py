@@ -18,8 +18,8 @@ _CLIP = 10.0
 
 class Moments(NamedTuple):
     samples: int
-    mean: NDArray[np.float64]
-    variance: NDArray[np.float64]
+    mean: NDArray
+    variance: NDArray
 
     @classmethod
     def of(cls, values: NDArray) -> Moments:
@@ -120,7 +120,11 @@ class ObservationNormalizer(RunningMoments):
 
     def measure(self, observations: NDArray) -> Moments:
         """The moments of observations [N, ...], for `update`; of stacks, the newest frame's."""
-        return Moments.of(observations[:, -len(self.mean) :])
+        moments = Moments.of(observations[:, -len(self.mean) :])
+        if not self._is_image:
+            return moments
+        # In full they would be most of a compressed packet, and pixels share one variance anyway.
+        return Moments(moments.samples, moments.mean.astype(np.float32), moments.variance.mean())
 
     def update(self, new: Moments) -> None:
         if self.is_frozen:

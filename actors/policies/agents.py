@@ -30,13 +30,13 @@ class PolicyAgent:
         keeps_graphs: bool = False,
     ) -> None:
         self.policy, self.choose = policy, choose or policy.actions.greedy
-        self.state = torch.zeros(envs, policy.state_size)
+        self.state = policy.flat.new_zeros(envs, policy.state_size)
         self._want, self._keeps_graphs = want, keeps_graphs
         self._numpy = None if keeps_graphs else small_forward(policy, envs)
 
     def begin(self, ids: Ids, episodes: NDArray) -> None:
         if self.policy.state_size:
-            self.state = self.state.index_fill(0, torch.from_numpy(ids), 0.0)
+            self.state = self.state.index_fill(0, self.policy.on_device(ids), 0.0)
 
     def act(self, ids: Ids, observations: NDArray) -> tuple[NDArray, dict[str, Any]]:
         if self._numpy:
@@ -44,13 +44,15 @@ class PolicyAgent:
             outputs = masked(self._numpy(inputs), masks)
             return self.choose(outputs), {"action": outputs}
         is_part = self.policy.state_size and len(ids) < len(self.state)
-        rows = torch.from_numpy(ids) if is_part else None
+        rows = self.policy.on_device(ids) if is_part else None
         with torch.set_grad_enabled(self._keeps_graphs):
             before = self.state if rows is None else self.state[rows]
-            heads, after = self.policy(torch.from_numpy(observations), before, want=self._want)
+            heads, after = self.policy(self.policy.on_device(observations), before, want=self._want)
         self.state = after if rows is None else self.state.index_copy(0, rows, after)
-        extras = {k: heads[k] if self._keeps_graphs else heads[k].numpy() for k in self._want}
-        return self.choose(heads["action"].detach().numpy()), extras
+        if self._keeps_graphs:
+            return self.choose(heads["action"].numpy(force=True)), {k: heads[k] for k in self._want}
+        extras = {name: heads[name].numpy(force=True) for name in self._want}
+        return self.choose(extras["action"]), extras
 
 
 class RandomAgent:

@@ -193,10 +193,16 @@ class Policy(FlatModule):
         return Download(self.published(weights)).arrays()
 
     def load(self, arrays: Arrays) -> None:
-        """Take over what `export` gave. The policy must be on the CPU."""
+        """Take over what `export` gave."""
         tensors = self.published()
         for name, array in arrays.items():
-            tensors[name].numpy()[...] = array
+            if (tensor := tensors[name]).is_cpu:
+                tensor.numpy()[...] = array
+            else:
+                tensor.copy_(torch.tensor(array))
+
+    def on_device(self, array: NDArray) -> Tensor:
+        return torch.from_numpy(array).to(self.flat.device)
 
     def _initialize(self, generator: torch.Generator) -> None:
         for name, gain in self.gains.items():

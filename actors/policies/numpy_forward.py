@@ -71,6 +71,7 @@ def small_forward(policy: Policy, rows: int) -> Layer | None:
     """For a network and batch so small that torch's cost per call would be most of the time."""
     is_small = rows * max(weight.numel() for weight in policy.parameters()) <= _MOST_PRODUCTS
     is_plain = policy.spec.network == "mlp" and policy.torso_dtype == torch.float32
+    is_plain &= policy.flat.is_cpu
     is_served = is_small and is_plain and not policy.lstm and type(policy) in HEADS.values()
     return numpy_forward(policy, policy.flat[None]) if is_served else None
 

@@ -76,7 +76,7 @@ class ActionCodec:
         grouping = self._sent.get(device) or [
             torch.as_tensor(each, device=device) for each in (self.groups, self._unpadded)
         ]
-        if device.type != "cpu":
+        if not torch.compiler.is_exporting():
             self._sent[device] = grouping
         return grouping
 

@@ -32,11 +32,12 @@ from actors.settings import (
 )
 from cluster.controls import MAX_ACTORS
 from cluster.credentials import REDIS_PASSWORD
-from learner.protocol import AlgorithmSettings, Setup
+from learner.protocol import AlgorithmSettings, Plan, Setup
 from replay_server.client import MAX_SHARDS
 from replay_server.stores import check_url, without_password
 
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
+_GPU_SHARE = 0.125  # Of an actor that acts on a GPU in a cluster, unless actors.gpus says
 ActorCount = Annotated[Count, Field(le=MAX_ACTORS)]
 
 
@@ -45,6 +46,7 @@ class ActorSettings(Settings):
     max: ActorCount | None = None
     envs: Annotated[Count, Field(le=65_536)] | Auto = "auto"
     timeout_s: Positive = 120.0
+    device: Literal["cpu", "cuda"] = "cpu"
     cpus: Annotated[Positive, Field(ge=0.01, le=1024)] = 1.0
     gpus: Annotated[NonNegative, Field(le=64)] = 0.0
     memory_gb: NonNegative = 0.0
@@ -63,14 +65,22 @@ class ActorSettings(Settings):
     @property
     def bundle(self) -> dict[str, float]:
         """What one actor takes, in Ray's names."""
-        amounts = {"CPU": self.cpus, "GPU": self.gpus, "memory": self.memory_gb * 1e9}
+        gpus = self.gpus or _GPU_SHARE * (self.device == "cuda")
+        amounts = {"CPU": self.cpus, "GPU": gpus, "memory": self.memory_gb * 1e9}
         return {name: amount for name, amount in (amounts | self.resources).items() if amount}
 
 
 class LearnerSettings(Settings):
+    count: Annotated[Count, Field(le=256)] = 1
     device: str = "auto"
     threads: Annotated[Count, Field(le=1024)] | Auto = "auto"
     cuda_graphs: bool = True
+    timeout_s: Positive = 60.0
+
+    @property
+    def bundle(self) -> dict[str, float]:
+        """What one learner takes, in Ray's names, once no `auto` is left."""
+        return {"CPU": float(self.threads)} | ({} if self.device == "cpu" else {"GPU": 1})
 
 
 class ReplaySettings(Settings):
@@ -233,3 +243,5 @@ class Resolved:
     first_update_steps: int | None  # Unknown where whole episodes are played
     learning_wrapper: str | None
     eval_source: EnvSource | None  # Unless it is the one that training uses
+    plan: Plan
+    weights: int  # How many the policy has

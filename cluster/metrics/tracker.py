@@ -22,7 +22,8 @@ REPLAY_COUNTS = (
 )
 _GAUGES = (
     *("return_mean", "length_mean", "eval_return_mean"),
-    *("actors", "actors_wanted", "actors_unplaced", "gpu_memory_bytes"),
+    *("actors", "actors_wanted", "actors_unplaced", "actors_idle", "gpu_memory_bytes"),
+    *("learners", "learner_restarts"),
 )
 _EVALUATION_STATE = "evaluation", "mode", "confirmed", "confirmations"
 _ACTIVITIES = {
@@ -41,7 +42,8 @@ class Tracker:
         self.env_steps = self.trained_steps = self.updates = self.episodes = 0
         self.actor_restarts = self.dropped_packets = self.sent_bytes = self.received_bytes = 0
         self.actors = self.actors_wanted = self.actors_unplaced = self.gpu_memory_bytes = 0
-        self.open_orders = 0
+        self.open_orders = self.actors_idle = self.learner_restarts = 0
+        self.learners = 1
         self.steps_in_progress: Callable[[], int] = int
         self.return_mean: float | None = None
         self.length_mean: float | None = None
@@ -75,6 +77,9 @@ class Tracker:
     @property
     def eval_return_mean(self) -> float | None:
         return evaluation["mean"] if (evaluation := self.evaluation) else None
+
+    def seconds_by_activity(self, role: str) -> dict[str, float]:
+        return dict(self._times[role])
 
     def has_reached(self, target: float) -> bool:
         score = self.confirmed if self.is_evaluated else self.full_score

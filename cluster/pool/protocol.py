@@ -3,7 +3,9 @@
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
+
+import torch
 
 from actors.agent import Arrays
 from actors.errors import InputError
@@ -20,6 +22,9 @@ class Job:
     setup: Setup[Any]
     threads: int
     resumes: int
+    device: str = "cpu"
+    # Unless they go with their packets, a pool may leave a Payload's arrays as RemoteArrays.
+    arrays_go: Literal["with_packets", "to_learners", "to_a_mean"] = "with_packets"
 
     def sharing(self, shared: Arrays) -> Job:
         return replace(self, setup=replace(self.setup, shared=shared))
@@ -28,7 +33,8 @@ class Job:
         rng = stream(self.setup.seed, self.resumes, slot, life)
         setup = replace(self.setup, source=self.setup.source.starting_at(slot * self.setup.copies))
         seed_globals(setup.seed, self.resumes, slot, life)
-        actor = self.make_actor(setup, ActorContext(rng, self.threads, on_step))
+        device = self.device if self.device == "cpu" else f"cuda:{slot % torch.cuda.device_count()}"
+        actor = self.make_actor(setup, ActorContext(rng, self.threads, on_step, device))
         actor_watch.lap("starting")
         actor_watch.take()
         return actor
@@ -124,8 +130,11 @@ class Pool(Protocol):
 class Nodes(Protocol):
     """The machines of a cluster, which come and go."""
 
+    def room(self) -> int:
+        """For how many actors the present nodes have room, though at least one."""
+
     def count(self, wanted: int, unplaced: int) -> int:
-        """What `actors.count: auto` comes to now."""
+        """The most that `actors.count: auto` may come to now."""
 
     def report(self, wanted: int, unplaced: int) -> None:
         """Now and then, say what the actors without a place are waiting for."""

@@ -5,6 +5,7 @@ import logging
 import time
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 from actors.errors import InputError, RunError
 from cluster.metrics.tracker import Tracker
@@ -46,7 +47,10 @@ class Supervisor:
         return {self._slots[slot].node for slot in self.alive}
 
     def resize(self, count: int) -> list[int]:
-        """Start or retire actors, and return those retired. Those at work go last."""
+        """Start or retire actors, and return those retired.
+
+        Those at work go last, and node by node, so that whole machines fall idle and can be ended.
+        """
         free = (
             slot for slot in itertools.count() if slot not in self._slots and slot != self.reserved
         )
@@ -56,7 +60,14 @@ class Supervisor:
         retired = []
         if self.wanted > count:
             alive, idle = set(self.alive), {*self._pool.unplaced(), *self._due}
-            retired = sorted(self._slots, key=lambda s: (s in idle, s not in alive, s))[count:]
+            crowds = Counter(each.node for each in self._slots.values())
+
+            def rank(slot: int) -> tuple[Any, ...]:
+                node = self._slots[slot].node
+                place = node != self._pool.home, -crowds[node], node
+                return slot in idle, slot not in alive, place, slot
+
+            retired = sorted(self._slots, key=rank)[count:]
         for slot in retired:
             self._suspend(slot)
             del self._slots[slot]

@@ -40,10 +40,10 @@ def _probe_on_worker(given: Experiment, env: EnvSettings, factory: Factory | Non
     import ray
 
     from cluster.ray_backend.placement import await_place
-    from cluster.ray_backend.pool import START_TIMEOUT_S, answer_to, worker_class
+    from cluster.ray_backend.pool import START_TIMEOUT_S, answer_to, gpu_variables, worker_class
     from cluster.ray_backend.worker import UserObjects
 
-    worker = worker_class(given).remote("", math.inf, "")
+    worker = worker_class(given).remote("", math.inf, "", gpu_variables(given))
     try:
         await_place(worker, given.actors.bundle, "The actor that is to read the env's spaces")
         call = worker.probe.remote(UserObjects.of((env, factory), env, is_private=False))

@@ -1,5 +1,6 @@
 """A run's share of a Ray cluster, whose nodes come and go."""
 
+import math
 from contextlib import ExitStack
 
 import ray
@@ -13,10 +14,16 @@ class RayNodes:
     def __init__(self, resolved: Resolved, pool: RayPool, stack: ExitStack) -> None:
         experiment, self._pool = resolved.experiment, pool
         self._actors, self._most = experiment.actors, resolved.most_actors
-        self._reserved = (
-            placement.reserve_for_learner(experiment.learner, stack) if self._most else {}
-        )
+        learner = experiment.learner
+        reserves = self._most or learner.count > 1 or self._actors.device != "cpu"
+        self._reserved = placement.reserve_for_learner(learner, stack) if reserves else {}
+        self._followers_cores = (learner.count - 1) * int(learner.threads)
         self._wait = placement.Wait(self._actors.bundle)
+
+    def room(self) -> int:
+        fitting = placement.capacity(self._actors.bundle, self._reserved, self._pool.avoided)
+        # With no room, one actor waits, and so brings the first worker.
+        return max(1, fitting - math.ceil(self._followers_cores / self._actors.cpus))
 
     def count(self, wanted: int, unplaced: int) -> int:
         if self._actors.max:
@@ -24,8 +31,7 @@ class RayNodes:
         bundle, avoided = self._actors.bundle, self._pool.avoided
         # Asking for what other runs hold would have the autoscaler add nodes without end.
         room = wanted + (0 if unplaced else placement.vacancies(bundle, avoided))
-        room = min(room, placement.capacity(bundle, self._reserved, avoided), self._most)
-        return max(1, room)  # With no room, one actor waits, and so brings the first worker.
+        return max(1, min(room, self.room(), self._most))
 
     def report(self, wanted: int, unplaced: int) -> None:
         if not unplaced:

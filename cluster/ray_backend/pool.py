@@ -21,8 +21,10 @@ from cluster.metrics.tracker import Tracker
 from cluster.pool.protocol import Delivered, Event, Failure, Job, Lost, Ready, Stalled
 from cluster.ray_backend import placement
 from cluster.ray_backend.private_api import kv_delete, kv_get
+from cluster.ray_backend.remote_arrays import RayArrays
 from cluster.ray_backend.worker import RayWorker, UserObjects
 from learner.protocol import Order, Params
+from learner.sources.gradient_queue import HOME_STREAMS
 
 START_TIMEOUT_S = 600.0
 _CLOSE_TIMEOUT_S = 4.0
@@ -37,6 +39,7 @@ class _Member:
     life: int
     pulse_key: str
     calls: deque[ray.ObjectRef]  # Unanswered, oldest first
+    arrays: dict[ray.ObjectRef, ray.ObjectRef] = field(default_factory=dict)  # Apart, by call
     stage: Literal["unplaced", "starting", "ready", "stalled"] = "unplaced"
     node: str = ""
     params: Params | None = None  # The last ones sent
@@ -48,23 +51,37 @@ class _Member:
     checked_at: float = 0.0
 
 
+def runtime_env_of(experiment: Experiment) -> dict[str, Any]:
+    given = experiment.cluster.runtime_env
+    sent = credentials.to_send(experiment.model_dump(include={"env", "eval", "network"}))
+    runtime_env: dict[str, Any] = {"env_vars": given.variables() | sent}
+    # In a job, the actors inherit the packages that it was submitted with.
+    if given.pip and not ray.get_runtime_context().runtime_env.has_pip():
+        runtime_env["pip"] = given.requirements()
+    return runtime_env
+
+
+def gpu_variables(experiment: Experiment) -> dict[str, str | None]:
+    """Ray lets an actor that was given no GPU see them all, the learner's too."""
+    actors, name = experiment.actors, "CUDA_VISIBLE_DEVICES"
+    if actors.gpus or actors.device == "cuda" or name in experiment.cluster.runtime_env.env_vars:
+        return {}
+    return {name: ""}
+
+
 def worker_class(experiment: Experiment) -> Any:
     actors, cluster = experiment.actors, experiment.cluster
-    options: dict[str, Any] = {"num_gpus": actors.gpus, "enable_task_events": False}
+    gpus = actors.bundle.get("GPU", 0) if cluster.is_joined else actors.gpus
+    options: dict[str, Any] = {"num_gpus": gpus, "enable_task_events": False}
     if not cluster.is_joined:
         # A private Ray counts only GPUs. So any number of actors fits, and a cluster's experiment
         # runs unchanged.
         return ray.remote(num_cpus=0, **options)(RayWorker)
-    sent = credentials.to_send(experiment.model_dump(include={"env", "eval", "network"}))
-    runtime_env: dict[str, Any] = {"env_vars": cluster.runtime_env.variables() | sent}
-    # In a job, the actors inherit the packages that it was submitted with.
-    if cluster.runtime_env.pip and not ray.get_runtime_context().runtime_env.has_pip():
-        runtime_env["pip"] = cluster.runtime_env.requirements()
     return ray.remote(
         num_cpus=actors.cpus,
         memory=int(actors.memory_gb * 1e9),
         resources=actors.resources,
-        runtime_env=runtime_env,
+        runtime_env=runtime_env_of(experiment),
         **options,
     )(RayWorker)
 
@@ -95,7 +112,12 @@ class RayPool:
         )
         self._actors: ActorSettings = experiment.actors
         self._pulse_s = min(_LONGEST_PULSE_S, self._actors.timeout_s / _PULSES_PER_TIMEOUT)
-        self._worker = worker_class(experiment)
+        self._worker, self._variables = worker_class(experiment), gpu_variables(experiment)
+        self._arrays_go = job.arrays_go
+        # Where learners are spread over nodes, any packet may have to travel.
+        is_spread = job.arrays_go == "to_learners" and not self._is_private
+        self._learner_node = "" if is_spread else self.home
+        self._params_on: dict[str, ray.ObjectRef] = {}  # The last ones sent to each node
         self._members: dict[int, _Member] = {}
         self._leaving: deque[tuple[float, _Member]] = deque()
         self._published: tuple[Params, ray.ObjectRef] | None = None
@@ -110,7 +132,7 @@ class RayPool:
         elif self.avoided:
             elsewhere = f"!in({','.join(self.avoided)})"
             worker = worker.options(label_selector={placement.NODE_LABEL: elsewhere})
-        handle = worker.remote(key, self._pulse_s, self.home)
+        handle = worker.remote(key, self._pulse_s, self._learner_node, self._variables)
         self._members[slot] = _Member(handle, life, key, deque([handle.node.remote()]))
 
     def cancel(self, slot: int) -> None:
@@ -136,13 +158,20 @@ class RayPool:
             if self._published is None or self._published[0] is not order.params:
                 self._published = order.params, ray.put(order.params)
             member.params, params = self._published
-            self._tracker.sent_bytes += sum(each.nbytes for each in order.params.arrays.values())
+            if self._params_on.get(member.node) is not params:  # Its actors share one copy.
+                self._params_on[member.node] = params
+                self._tracker.sent_bytes += sum(a.nbytes for a in order.params.arrays.values())
         if not member.calls:
             member.began_at = member.heard_at = time.monotonic()
         is_new = member.env_attributes is not self._env_attributes
         member.env_attributes = self._env_attributes
         attributes = member.env_attributes if is_new else None
-        member.calls.append(member.handle.collect.remote(params, order.task, attributes))
+        if self._leaves_arrays(member):
+            call, arrays = member.handle.collect_apart.remote(params, order.task, attributes)
+            member.arrays[call] = arrays
+        else:
+            call = member.handle.collect.remote(params, order.task, attributes)
+        member.calls.append(call)
 
     def poll(self, timeout_s: float, watch: Stopwatch) -> list[Event]:
         while self._leaving and self._leaving[0][0] < time.monotonic():
@@ -181,8 +210,14 @@ class RayPool:
             for member in [*self._members.values(), *(member for _, member in self._leaving)]:
                 self._kill(member)
 
+    def _leaves_arrays(self, member: _Member) -> bool:
+        if self._arrays_go == "to_a_mean":
+            return member.node != self.home or len(self._members) > HOME_STREAMS
+        return self._arrays_go == "to_learners"
+
     def _receive(self, slot: int) -> Event | None:
         member, now = self._members[slot], time.monotonic()
+        arrays = member.arrays.pop(member.calls[0], None)
         answer, took_s = answer_to(member.calls.popleft()), now - member.began_at
         member.began_at = member.heard_at = now
         if isinstance(answer, Failure):
@@ -202,7 +237,10 @@ class RayPool:
                     self._warnings.add(kind)
                     log.warning("%s", text)
         if member.stage == "ready":
-            return Delivered(slot, answer.open())
+            packet = answer.packet.open()
+            if arrays is not None:
+                packet.payload.arrays = RayArrays(arrays, member.node, member.node == self.home)
+            return Delivered(slot, packet)
         if member.calls:
             return None  # A stalled actor has more late packets to drop.
         member.stage, member.params = "ready", None

@@ -29,8 +29,8 @@ from cluster import code_bundle
 from cluster.environment import set_environment
 from cluster.pool.protocol import Failure, Job, serve
 from cluster.ray_backend.private_api import kv_put
-from cluster.ray_backend.serialization import SerializedPacket
-from learner.protocol import Abandoned, Params
+from cluster.ray_backend.serialization import Answer, Serialized
+from learner.protocol import Abandoned, Packet, Params
 
 _CANCEL_CHECK_S = 0.2
 
@@ -87,7 +87,11 @@ class UserObjects:
 
 
 class RayWorker:
-    def __init__(self, pulse_key: str, pulse_s: float, learner_node: str) -> None:
+    def __init__(
+        self, pulse_key: str, pulse_s: float, learner_node: str, variables: dict[str, str | None]
+    ) -> None:
+        """Packets are compressed, unless they stay on the `learner_node`."""
+        set_environment(variables)
         self._pulse_key, self._pulse_s = pulse_key, pulse_s
         self._is_remote = self.node() != learner_node
         self._last_pulse = self._last_check = time.monotonic()
@@ -129,18 +133,23 @@ class RayWorker:
 
     def collect(
         self, params: Params | None, task: Any, env_attributes: dict[str, Any] | None
-    ) -> SerializedPacket | Failure:
-        self._last_pulse = self._last_check = time.monotonic()
+    ) -> Answer | Failure:
+        return self._guard(lambda: self._answer(self._serve(params, task, env_attributes)))
 
-        def work() -> SerializedPacket:
-            if env_attributes:
-                self._env_attributes.update(env_attributes)
-            serialized = SerializedPacket.of(serve(self._actor, params, task), self._is_remote)
-            warnings = [record.getMessage() for record in self._log.buffer]
-            self._log.flush()
-            return replace(serialized, steps_so_far=actor_watch.steps, warnings=warnings)
+    @ray.method(num_returns=2)
+    def collect_apart(
+        self, params: Params | None, task: Any, env_attributes: dict[str, Any] | None
+    ) -> tuple[Answer | Failure, Serialized | None]:
+        """The packet's arrays are a second object, which stays here until it is asked for."""
 
-        return self._guard(work)
+        def work() -> tuple[Answer, Serialized]:
+            packet = self._serve(params, task, env_attributes)
+            arrays = Serialized.of(packet.payload.arrays, self._is_remote)
+            packet = replace(packet, payload=replace(packet.payload, arrays=None))
+            return self._answer(packet, arrays.size), arrays
+
+        both = self._guard(work)
+        return (both, None) if isinstance(both, Failure) else both
 
     def close(self) -> None:
         with suppress(Exception):  # An env that has failed may well fail to close.
@@ -149,6 +158,20 @@ class RayWorker:
     def leave(self) -> None:
         self.close()
         ray.actor.exit_actor()
+
+    def _serve(
+        self, params: Params | None, task: Any, env_attributes: dict[str, Any] | None
+    ) -> Packet:
+        self._last_pulse = self._last_check = time.monotonic()
+        if env_attributes:
+            self._env_attributes.update(env_attributes)
+        return serve(self._actor, params, task)
+
+    def _answer(self, packet: Packet, size_apart: int = 0) -> Answer:
+        serialized = Serialized.of(packet, self._is_remote)
+        warnings = [record.getMessage() for record in self._log.buffer]
+        self._log.flush()
+        return Answer(serialized, serialized.size + size_apart, actor_watch.steps, warnings)
 
     def _guard(self, work: Callable[[], Any]) -> Any:
         try:

@@ -1,5 +1,7 @@
 """The one training loop, for every algorithm and both pools."""
 
+from collections.abc import Callable
+
 from actors.timing import Stopwatch
 from cluster.controls import Controls
 from cluster.metrics.reporter import Reporter
@@ -10,13 +12,14 @@ from cluster.run.callbacks import Callbacks
 from cluster.run.ending import Ending
 from cluster.run.evaluation import Evaluation
 from cluster.run.saving import Saver
-from learner.protocol import Learner
+from learner.protocol import Learner, Metrics
 
 _POLL_S = 0.1
 
 
 def run_loop(
     learner: Learner,
+    update: Callable[[], Metrics | None],
     pool: Pool,
     scaler: Scaler,
     tracker: Tracker,
@@ -27,6 +30,7 @@ def run_loop(
     controls: Controls,
     ending: Ending,
 ) -> None:
+    """`update` is the learner's own, or one that it makes together with others."""
     supervisor, watch, metrics = scaler.supervisor, Stopwatch(), None
     while not ending.should_stop():
         for slot in scaler.adjust():
@@ -66,7 +70,7 @@ def run_loop(
             return  # Keep the weights that earned the score.
         watch.lap("messages")
 
-        if (metrics := learner.update()) is not None:
+        if (metrics := update()) is not None:
             tracker.metrics = tracker.metrics | metrics
             tracker.updates, tracker.trained_steps = learner.version, learner.trained_steps
         watch.lap("waiting" if metrics is None else "learning")

@@ -18,10 +18,12 @@ from actors.spaces.descriptions import Description
 from actors.spaces.observations import ObservationCodec
 from cluster.config.schema import Experiment, ReplaySettings, Resolved
 from cluster.config.validation import Tree, did_you_mean, validate
+from cluster.controls import MAX_ACTORS
 from cluster.credentials import at, with_references
 from cluster.ray_backend.env_probe import read_env
+from cluster.run.devices import check_actor_device, choose_device, gains_from_a_gpu
 from cluster.run.evaluator import evaluation_source
-from cluster.run.resources import choose_device, share_cores, useful_actors
+from cluster.run.resources import share_cores
 from learner.protocol import AlgorithmSettings, Plan, ReplayNeeds, Setup
 from replay_server.client import MAX_SHARDS
 from replay_server.hosting.storage import choose_store
@@ -42,7 +44,7 @@ def resolve(
     given = validate(tree)
     given.stop.require_limit()
     kind = type(given.algorithm)
-    device = choose_device(given.learner.device, given.algorithm)
+    check_actor_device(given)
 
     facts = read_env(given, _env_settings(given), factory, keep)
     source, is_box = facts.source, facts.actions["kind"] == "box"
@@ -92,6 +94,9 @@ def resolve(
             "has a standard deviation. Remove it."
         )
     heavy = has_images or max(spec.hidden, default=0) >= 256
+    if given.learner.count > 1:
+        algorithm.require_split(given.learner.count)
+    device = choose_device(given, gains_from_a_gpu(algorithm, plan, policy))
     actors, learner = share_cores(given, plan, device, heavy)
     resolved = {"algorithm": algorithm, "network": network, "actors": actors, "learner": learner}
     given, replay = _replay(given, algorithm.replay_needs(source.settings.atari is not None))
@@ -101,13 +106,13 @@ def resolve(
     computing: dict[str, Any] = {"precision": network.precision, "cuda_graphs": learner.cuda_graphs}
     setup = Setup(algorithm, source, spec, given.seed, int(actors.envs), **computing)
     follows = given.cluster.is_joined and given.actors.count == "auto"
-    most_actors = useful_actors(plan, setup.copies) if follows else 0
+    most_actors = (plan.useful_actors(setup.copies) or MAX_ACTORS) if follows else 0
     _require_room(experiment, plan, policy)
     config = with_references(experiment.model_dump(), tree)
     first_update = _first_update_steps(experiment, plan)
     return Resolved(
         experiment, setup, machine_keys, most_actors, config, first_update, facts.learning_wrapper,
-        evaluation_source(experiment, setup, factory),
+        evaluation_source(experiment, setup, factory), plan, len(policy.flat),
     )  # fmt: skip
 
 

@@ -1,27 +1,19 @@
 """Sharing this machine's cores and GPUs out among actors and learner."""
 
 import math
-import re
-
-import torch
 
 from actors.errors import InputError
 from actors.process import require_memory
 from cluster.config.schema import ActorSettings, Experiment, LearnerSettings
-from cluster.controls import MAX_ACTORS
 from cluster.ray_backend.start import joined_ray
-from learner.protocol import AlgorithmSettings, Plan
+from cluster.run.devices import gpu_count
+from learner.protocol import MIN_ENVS_PER_ACTOR, Plan
 from replay_server.limits import cpu_count, free_memory
 
-_MIN_COPIES_PER_ACTOR = 4
 # Where many actors may feed the learner at once, it must not drown in small packets.
 _MIN_COPIES_ON_A_CLUSTER = 16
 _ACTORS_ON_A_TYPICAL_WORKER = 16
 _BYTES_PER_PROCESS = 150e6  # With torch and Ray loaded, and before any env
-
-
-def gpu_count() -> int:
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def _fitting(actors: ActorSettings) -> float:
@@ -30,28 +22,21 @@ def _fitting(actors: ActorSettings) -> float:
     return min(by_gpus, free_memory() / 1e9 / actors.memory_gb if actors.memory_gb else math.inf)
 
 
-def choose_device(name: str, algorithm: AlgorithmSettings) -> str:
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
-        raise InputError(f"learner.device is {name!r}, but should be auto, cpu, cuda or cuda:N.")
-    gpus = gpu_count() if name != "cpu" else 0
-    if name == "auto":
-        return "cuda" if gpus and algorithm.uses_gradients else "cpu"
-    if name != "cpu" and (torch.device(name).index or 0) >= gpus:
+def _require_room_for_learners(given: Experiment, device: str) -> None:
+    count, threads = given.learner.count, given.learner.threads
+    if count == 1 or given.cluster.is_joined:
+        return
+    each = 1 if threads == "auto" else threads
+    if device != "cpu" and count > gpu_count():
         raise InputError(
-            f"learner.device: {name} needs that CUDA GPU, and torch {torch.__version__} finds "
-            f"{gpus or 'none'} here. Set learner.device=cpu, or run on a machine that has it."
+            f"learner.count: {count} learners need a GPU each, and this machine has {gpu_count()}. "
+            "Lower it, set learner.device=cpu, or join a cluster."
         )
-    if name != "cpu" and not algorithm.uses_gradients:
-        raise InputError(f"learner.device would be ignored: {algorithm.name} has no use for a GPU.")
-    return name
-
-
-def useful_actors(plan: Plan, envs: int) -> int:
-    """More would idle, since the learner takes turns with them and its batch is fixed."""
-    if not (plan.shared_out and plan.learner == "takes_turns"):
-        return MAX_ACTORS
-    each = min(envs, _MIN_COPIES_PER_ACTOR) if plan.may_rest_envs else envs
-    return math.ceil(plan.copies / each)
+    if count * each > cpu_count():
+        raise InputError(
+            f"learner.count: {count} learners need {count * each} cores, and this machine has "
+            f"{cpu_count()}. Lower learner.count or learner.threads, or join a cluster."
+        )
 
 
 def _expected_on_cluster(given: Experiment) -> int:
@@ -68,6 +53,8 @@ def share_cores(
     cores, serial = cpu_count(), given.cluster.address == "serial"
     threads, count, envs = given.learner.threads, given.actors.count, given.actors.envs
     fitting = _fitting(given.actors) if given.cluster.address == "local" else math.inf
+    _require_room_for_learners(given, device)
+    learners = 1 if given.cluster.is_joined else given.learner.count  # Those on this machine
     if threads == "auto":
         busy = {
             "light": 1,
@@ -76,16 +63,17 @@ def share_cores(
             "dominates": cores - cores // 4,
         }[plan.learner]
         threads = 1 if not heavy else cores if serial else busy if device == "cpu" else 1
+        threads = max(1, threads // learners)
     if count == "auto":
         # On two cores, a second actor fills the time that the learner leaves.
         least = 1 if plan.learner == "dominates" else min(cores, 2)
-        spare = cores if plan.learner == "takes_turns" else max(least, cores - threads)
+        spare = cores if plan.learner == "takes_turns" else max(least, cores - threads * learners)
         count = 1 if serial else max(1, int(min(spare / given.actors.cpus, fitting)))
         count = min(count, max(1, int(free_memory() / (3 * _BYTES_PER_PROCESS))))
         if given.cluster.is_joined:
             count = _expected_on_cluster(given)
-        useful = useful_actors(plan, _MIN_COPIES_PER_ACTOR if envs == "auto" else envs)
-        count = min(count, useful, given.actors.max or count)
+        useful = plan.useful_actors(MIN_ENVS_PER_ACTOR if envs == "auto" else envs)
+        count = min(count, useful or count, given.actors.max or count)
     elif count > (given.actors.max or count):
         raise InputError(
             f"actors.count ({count}) exceeds actors.max ({given.actors.max}). Change either."
@@ -102,7 +90,7 @@ def share_cores(
         envs = plan.copies
         if plan.shared_out:
             is_crowd = given.cluster.is_joined and plan.learner != "takes_turns"
-            least = _MIN_COPIES_ON_A_CLUSTER if is_crowd else _MIN_COPIES_PER_ACTOR
+            least = _MIN_COPIES_ON_A_CLUSTER if is_crowd else MIN_ENVS_PER_ACTOR
             envs = max(math.ceil(envs / count), min(envs, least))
         envs = min(envs, plan.most_per_actor)
     actors = given.actors.model_copy(update={"count": count, "envs": envs})

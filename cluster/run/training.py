@@ -6,38 +6,41 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 
 from actors.errors import InputError, RunError
 from actors.process import compute_threads
 from cluster import credentials
-from cluster.config.schema import Experiment, Resolved
+from cluster.config.schema import Resolved
 from cluster.controls import Controls
 from cluster.metrics.experiment_trackers import ExperimentTrackers
 from cluster.metrics.prometheus import serve_metrics
 from cluster.metrics.reporter import Reporter
 from cluster.metrics.tracker import Snapshot, Tracker
-from cluster.pool.protocol import Job, Nodes, Pool
 from cluster.pool.scaling import Scaler
-from cluster.pool.serial import SerialPool
-from cluster.ray_backend.start import joined_ray, private_ray
+from cluster.run.backends import (
+    open_cluster,
+    open_followers,
+    open_pool_of,
+    training_options,
+    watch_nodes,
+)
 from cluster.run.callbacks import Callback, Callbacks
 from cluster.run.ending import Ending
 from cluster.run.evaluation import Evaluation
 from cluster.run.loop import run_loop
 from cluster.run.mirror import Mirror, url_of
 from cluster.run.replay import RunReplay
-from cluster.run.resources import gpu_count
 from cluster.run.result import Run
 from cluster.run.saving import Saver
 from cluster.run.task import digest, has_changed, task_of
+from cluster.run.team import Team
 from cluster.run_folder import RunFolder
 from cluster.signals import Interrupted, StopSignals
 from learner.algorithms import find_algorithm
 from learner.checkpoints import Checkpoint, State
-from learner.protocol import Actor, ActorContext, Learner, Setup
+from learner.protocol import Learner
 
 log = logging.getLogger("troupe")
 
@@ -85,18 +88,19 @@ def run_training(
 
         # A run that is over already needs no Ray.
         was_over, limit = bool(resumed) and should_stop(), ending.limit()
-        host = None if should_stop() else _open_cluster(experiment, stack)
+        host = None if should_stop() else open_cluster(experiment, stack)
         signals.install()  # Ray has put in a SIGTERM handler of its own.
         replay = None
         if experiment.replay:
             replay = RunReplay(resolved, folder.replay, host, stack, should_stop)
             replay.begin(before.get("replay"), tracker)
         algorithm = find_algorithm(experiment.algorithm.name)
-        open_pool = partial(_open_pool, experiment, run["resumes"], tracker, stack, host)
+        open_pool = partial(open_pool_of, experiment, run["resumes"], tracker, stack, host)
         setup = replace(resolved.setup, replay=replay.access if replay else None)
         setup = replace(setup, shared=experiment.algorithm.shared(experiment.seed))
-        pool = open_pool(algorithm.actor, setup, should_stop)
-        nodes = _watch_nodes(resolved, pool, stack) if host else None
+        pool = open_pool(algorithm.actor, setup, should_stop, training_options(resolved))
+        nodes = watch_nodes(resolved, pool, stack) if host else None
+        followers = open_followers(experiment, algorithm, pool.setup, host, stack)
         pool.set_env_attributes(callbacks.env_attributes)
         callbacks.on_env_attributes = pool.set_env_attributes
         stack.enter_context(compute_threads(int(experiment.learner.threads)))
@@ -160,8 +164,15 @@ def run_training(
                 resolved, learner, scaler.supervisor, ending, open_pool, on_score
             )
             try:
+                update = learner.update
+                if followers:
+                    team = Team(learner, followers, experiment.learner, tracker, ending.cannot_wait)
+                    stack.callback(team.close)
+                    scaler.adjust()  # So that the actors start meanwhile.
+                    team.assemble()
+                    update = team.update
                 run_loop(
-                    learner, pool, scaler, tracker, reporter, saver,
+                    learner, update, pool, scaler, tracker, reporter, saver,
                     evaluation, callbacks, controls, ending,
                 )  # fmt: skip
                 limit = ending.limit()
@@ -187,45 +198,10 @@ def _summary(error: BaseException) -> str:
     return lines[-1 if isinstance(error, InputError | RunError) else 0]
 
 
-def _open_cluster(experiment: Experiment, stack: ExitStack) -> str | None:
-    """Start or join Ray, and return this machine's address on it; None for a serial run."""
-    address, actors = experiment.cluster.address, experiment.actors
-    if address == "serial":
-        return None
-    if address != "local":
-        return stack.enter_context(joined_ray(address))
-    # Ray starts a process ahead of time for each CPU that it is told of.
-    return stack.enter_context(private_ray(int(actors.count), gpu_count() if actors.gpus else 0))
-
-
-def _open_pool(
-    experiment: Experiment,
-    resumes: int,
-    tracker: Tracker,
-    stack: ExitStack,
-    host: str | None,
-    actor: Callable[[Setup[Any], ActorContext], Actor],
-    setup: Setup[Any],
-    should_stop: Callable[[], bool],
-) -> Pool:
-    threads = max(1, int(experiment.actors.cpus if host else experiment.learner.threads))
-    job = Job(actor, setup, threads, resumes)
-    if host is None:
-        return stack.enter_context(closing(SerialPool(job, should_stop)))
-    from cluster.ray_backend.pool import RayPool
-
-    return stack.enter_context(closing(RayPool(job, experiment, tracker)))
-
-
-def _watch_nodes(resolved: Resolved, pool: Any, stack: ExitStack) -> Nodes | None:
-    from cluster.ray_backend.nodes import RayNodes
-
-    return RayNodes(resolved, pool, stack) if resolved.experiment.cluster.is_joined else None
-
-
 def _describe(resolved: Resolved, learner: Learner, replay: RunReplay | None) -> str:
     experiment, actors = resolved.experiment, resolved.experiment.actors
     count = "as many actors as fit" if resolved.most_actors and not actors.max else actors.count
+    learners = experiment.learner.count
     images = "".join(
         " on images of {1}x{2} with {0} channels".format(*part.image)
         + (" (last axis)" if part.has_channels_last else "")
@@ -236,5 +212,6 @@ def _describe(resolved: Resolved, learner: Learner, replay: RunReplay | None) ->
         f"Training {experiment.algorithm.name} on {experiment.env.id} "
         f"with {experiment.network.name}{images}: {count} x {actors.envs} envs "
         f"({experiment.cluster.address}), "
-        f"learner on {experiment.learner.device}.{f' {replay.description}' if replay else ''}"
+        f"{'learner' if learners == 1 else f'{learners} learners'} on {experiment.learner.device}."
+        f"{f' {replay.description}' if replay else ''}"
     )

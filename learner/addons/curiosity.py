@@ -17,7 +17,7 @@ from actors.policies.base import Policy
 from actors.settings import Positive, Settings
 from learner.addons.addon import Addon
 from learner.batches import Batch, minibatches
-from learner.losses import masked_mean
+from learner.losses import batch_mean, masked_mean
 
 _FEATURES, _WIDTH, _MINIBATCH = 32, 128, 128
 _FORWARD_SHARE, _SCALE_RATE = 0.2, 0.05
@@ -66,7 +66,7 @@ class Curiosity(Addon):
             self.trainer.train(part, 0)
 
         # Relative to the recent mean, so that one weight suits every env.
-        forward_loss = masked_mean(forward, usable)
+        forward_loss = batch_mean(forward, usable)
         mean_error.lerp_(forward_loss, _SCALE_RATE if mean_error else 1.0)
         surprise = (forward / (mean_error + 1e-12)).where(usable, 0.0)
         bonus = self._weight * self.policy.reward_scale.unit * surprise

@@ -2,8 +2,6 @@
 
 from typing import Any, ClassVar
 
-import torch
-
 from actors.policies.base import PolicySpec
 from learner.base.actor import UnrollActor
 from learner.base.learner import BatchLearner
@@ -38,11 +36,11 @@ class GradientActor(UnrollActor):
 
     def collect(self, task: int) -> Packet:
         policy, settings, unroll = self.policy, self.settings, self.unroll()
-        batch = {name: torch.from_numpy(array) for name, array in unroll.steps().items()}
+        batch = {name: policy.on_device(array) for name, array in unroll.steps().items()}
         if self.keeps_graphs:
             outputs, values = unroll.extras["action"], unroll.extras["value"]
         else:
-            seen = {name: torch.from_numpy(a) for name, a in self.arrays_of(unroll).items()}
+            seen = {name: policy.on_device(a) for name, a in self.arrays_of(unroll).items()}
             outputs, values = forward_over(seen, policy)
         log_probs, entropy = policy.log_probs_and_entropy(outputs, batch["actions"])
         advantages = lambda_advantages(outcomes_of(batch, policy), values, settings.gamma, 1.0)
@@ -52,8 +50,9 @@ class GradientActor(UnrollActor):
         metrics["explained_variance"] = explained_variance(values[:-1], targets, valid)
         self._gradient.zero_()
         loss.backward()
-        arrays = {name: value.detach().numpy() for name, value in metrics.items()}
-        return self.packet(unroll, arrays | {"gradient": self._gradient.numpy().copy()})
+        arrays = {name: value.numpy(force=True) for name, value in metrics.items()}
+        arrays["gradient"] = self._gradient.to("cpu", copy=True).numpy()
+        return self.packet(unroll, arrays)
 
 
 class A2CLearner(BatchLearner[A2CSettings]):

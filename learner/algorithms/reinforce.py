@@ -31,6 +31,7 @@ _BASELINE_RATE = 0.3
 class ReinforceSettings(GradientSettings):
     head: ClassVar = "actor_critic"
     plays_whole_games: ClassVar = True
+    acts_on_gpus: ClassVar = False
     fixed_on_resume: ClassVar = ("baseline",)
     image_defaults: ClassVar = {"lr": 5e-4}
     box_defaults: ClassVar = {"entropy_weight": 0.0}

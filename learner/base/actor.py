@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
@@ -36,7 +37,8 @@ class UnrollActor:
     keeps_graphs = False  # Whether they are tensors that a loss can go back through
 
     def __init__(self, setup: Setup[Any], context: ActorContext) -> None:
-        self.settings, self.rng, self.policy = setup.settings, context.rng, setup.new_policy()
+        self.settings, self.rng = setup.settings, context.rng
+        self.policy = setup.new_policy(device=context.device)
         seeds, on_step = env_seeds(context.rng, setup.copies), context.on_step
         envs = make_vec_env(
             setup.source, self.policy.codecs, setup.copies,
@@ -55,8 +57,8 @@ class UnrollActor:
     def collect(self, task: Any) -> Packet:
         unroll = self.unroll()
         with torch.no_grad():
-            outputs, actions = map(torch.from_numpy, (unroll.extras["action"], unroll.actions))
-            log_probs = self.policy.log_probs_and_entropy(outputs, actions)[0].numpy()
+            outputs, actions = map(self.policy.on_device, (unroll.extras["action"], unroll.actions))
+            log_probs = self.policy.log_probs_and_entropy(outputs, actions)[0].numpy(force=True)
         return self.packet(unroll, self.arrays_of(unroll) | {"log_probs": log_probs})
 
     def unroll(self, choose: Callable[[NDArray], NDArray] | None = None) -> Unroll:
@@ -67,7 +69,7 @@ class UnrollActor:
         is_long_sum = self.keeps_graphs and length > _MOST_LOWERED_TERMS
         with nullcontext() if is_long_sum else reusing_lowered_weights():
             unroll = self._unroller.unroll(agent, length)
-        unroll.extras["state"] = state.numpy()[None]
+        unroll.extras["state"] = state.numpy(force=True)[None]
         if self.records_values:
             unroll.extras["value"] = self._values(unroll)
         return unroll
@@ -97,13 +99,16 @@ class UnrollActor:
         self._unroller.envs.close()
 
     def _values(self, unroll: Unroll) -> Any:
-        seen, first = torch.from_numpy(unroll.observations), torch.from_numpy(unroll.first[-1])
+        seen, on_device = unroll.observations, self.policy.on_device
         with torch.no_grad():
             if "value" not in unroll.extras:  # For a small network, one pass over all is quicker.
-                return self.policy(seen.flatten(0, 1))[0]["value"].view(seen.shape[:2]).numpy()
-            last = self.policy(seen[-1], self._agent.state, first)[0]["value"]
-        values = torch.cat([torch.as_tensor(unroll.extras["value"]), last[None]])
-        return values if self.keeps_graphs else values.numpy()
+                values = self.policy(on_device(seen).flatten(0, 1))[0]["value"]
+                return values.view(seen.shape[:2]).numpy()
+            state, first = self._agent.state, on_device(unroll.first[-1])
+            last = self.policy(on_device(seen[-1]), state, first)[0]["value"][None]
+        if self.keeps_graphs:
+            return torch.cat([unroll.extras["value"], last])
+        return np.concatenate([unroll.extras["value"], last.numpy(force=True)])
 
 
 class ReplayActor(UnrollActor):

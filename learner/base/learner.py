@@ -19,6 +19,7 @@ from learner.addons.curiosity import Curiosity
 from learner.base.settings import UnrollSettings
 from learner.batches import Batch, minibatches
 from learner.checkpoints import State
+from learner.group import current_group
 from learner.protocol import Abandoned, Metrics, Order, Packet, Setup
 from learner.sources.packet_queue import PacketQueue
 from learner.sources.protocol import BatchSource
@@ -50,6 +51,7 @@ class BatchLearner[S]:
         self.source = self.make_source(setup)
         self.publisher = Publisher(policy, self.source.publish_every, self.source.may_lag)
         self._metrics_reader = MetricsReader()
+        self._batch: Batch | None = None  # Of the update under way
 
     def make_trainers(self, graphs: bool) -> dict[str, Trainer]:
         trainer = Trainer(self.policy, self.settings, self.loss, graphs)  # type: ignore[arg-type]
@@ -59,7 +61,7 @@ class BatchLearner[S]:
     def make_source(self, setup: Setup[Any]) -> BatchSource:
         """By default a batch is `batch_steps` of unrolls, in whole packets."""
         packets = math.ceil(setup.settings.batch_steps / (setup.settings.unroll * setup.copies))
-        return PacketQueue(self.policy, packets, setup.settings.max_lag)
+        return PacketQueue(self.policy, packets, setup.settings.max_lag, envs=setup.copies)
 
     def learn_from(self, batch: Batch) -> dict[str, Any]:
         """Make one update, and return its metrics."""
@@ -79,7 +81,7 @@ class BatchLearner[S]:
 
     def step(self) -> dict[str, Any]:
         """Apply the gradient that backward passes have left in the policy."""
-        return self.trainers["policy"].apply(self._begin_step())
+        return self.trainers["policy"].apply(self._begin_step(), self._batch)
 
     def train_in_minibatches(
         self,
@@ -95,7 +97,7 @@ class BatchLearner[S]:
         """
         steps = steps | {key: batch[key][:-1] for key in ("observations", "first") if key in batch}
         steps |= {name: batch[name] for name in ("actions", "valid", "state") if name in batch}
-        metrics, is_graphed = {}, self.trainers["policy"].graphed is not None
+        metrics, is_graphed = {}, self.trainers["policy"].backward.is_on
         parts = minibatches(steps, size, epochs, self.rng, keep_invalid=is_graphed)
         for count, part in enumerate(parts, 1):
             metrics = self.train(part) | ({"minibatches": count} if until else {})
@@ -131,16 +133,22 @@ class BatchLearner[S]:
         self.source.forget(actor)
 
     def update(self) -> Metrics | None:
-        if (batch := self.source.take(self.version)) is None:
+        if (batch := self._next_batch()) is None:
             return None
+        self._batch = batch
         metrics: dict[str, Any] = {"lr": self.lr}
         with suppress(Abandoned):  # The gradient steps that it has made are kept.
             for addon in self.addons.values():
                 metrics |= addon.see(batch)
             metrics |= self.learn_from(batch)
         self._update_average(batch["valid"].numel() if self._average_steps else 0)
-        self.version += 1
+        self.version, self._batch = self.version + 1, None
         return self._metrics_reader.read(self.source.done(metrics))
+
+    def drop_gradients(self) -> None:
+        """Those of a gradient step that was cut short."""
+        for trainer in (*self.trainers.values(), *(each.trainer for each in self.addons.values())):
+            trainer.optimizer.gradient.zero_()
 
     def state_dict(self) -> State:
         state = {name: part.state_dict() for name, part in self._parts().items()}
@@ -161,8 +169,23 @@ class BatchLearner[S]:
 
     def close(self) -> None:
         for trainer in self.trainers.values():
-            trainer.graphed = None  # Or its graphs might be collected while a later run records.
+            trainer.use_graphs(False)  # Or they might be collected while a later run records.
         self.source.close()
+
+    def _next_batch(self) -> Any | None:
+        """This learner's share of it, if every learner has its own."""
+        group = current_group()
+        ticket = None if group.rank else self.source.take(self.version)
+        if ticket is None and not group.rank:
+            return None
+        ticket, self.source.steps = group.relay((ticket, self.source.steps))
+        batch = self.source.load(ticket)
+        if not group.all(batch is not None):
+            return None
+        if group.size > 1:  # Only the first learner's normalisers are fed.
+            normalizer, rewards = self.policy.normalizer, self.policy.reward_scale
+            group.follow_leader([normalizer.centre, normalizer.scale, rewards.unit])
+        return batch
 
     def _parts(self) -> dict[str, Any]:
         optimizers = {

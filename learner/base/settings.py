@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 from torch import Tensor
 
+from actors.errors import InputError
 from actors.policies.base import PolicySpec
 from actors.policies.registry import make_policy
 from actors.settings import Count, NonNegative, Positive, Settings, Share, Whole
@@ -54,6 +55,7 @@ class UnrollSettings(GradientSettings):
     """For a learner that trains on batches of fresh unrolls."""
 
     serves_lstm: ClassVar = True
+    learner_remedy: ClassVar = "Raise learner.count, or set learner.device=cuda"
 
     unroll: UnrollLength = 32
     batch_steps: Count = 2048
@@ -67,7 +69,16 @@ class UnrollSettings(GradientSettings):
         if self.auxiliary:
             self.auxiliary.check(make_policy(spec), self.unroll)
         learner: Any = "takes_turns" if self.max_lag == 0 else "overlaps"
-        return Plan(math.ceil(self.batch_steps / self.unroll), True, learner, unroll=self.unroll)
+        copies = math.ceil(self.batch_steps / self.unroll)
+        return Plan(copies, True, learner, unroll=self.unroll, max_lag=self.max_lag)
+
+    def require_split(self, learners: int) -> None:
+        if (rollouts := math.ceil(self.batch_steps / self.unroll)) < learners:
+            raise InputError(
+                f"learner.count: a batch of {rollouts} rollouts cannot be split among {learners} "
+                f"learners. Raise algorithm.batch_steps to {learners * self.unroll}, or lower "
+                "algorithm.unroll."
+            )
 
     def initial_weights(self, spec: PolicySpec) -> State:
         return self.transfer.weights_for(spec) if self.transfer else {}
@@ -77,6 +88,7 @@ class OffPolicySettings(GradientSettings):
     """For a learner that trains on samples from a replay buffer."""
 
     fixed_on_resume: ClassVar[tuple[str, ...]] = ("n_step",)
+    learner_remedy: ClassVar = "Raise learner.count, or lower algorithm.samples_per_insert"
     total_envs: ClassVar = 16
     atari_min_size: ClassVar = 50_000
 
@@ -102,6 +114,13 @@ class OffPolicySettings(GradientSettings):
         is_busy = (self.samples_per_insert or 0) >= _BUSY_SAMPLES_PER_INSERT
         learner: Any = "dominates" if is_busy else "overlaps"
         return Plan(self.total_envs, True, learner, unroll=self.unroll)
+
+    def require_split(self, learners: int) -> None:
+        if self.batch_size % learners:
+            raise InputError(
+                f"learner.count: a batch of {self.batch_size} cannot be split evenly among "
+                f"{learners} learners. Set algorithm.batch_size to a multiple of {learners}."
+            )
 
     def replay_needs(self, is_atari: bool) -> ReplayNeeds:
         alpha = self.priority_alpha if self.prioritized else 0.0

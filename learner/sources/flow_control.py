@@ -43,8 +43,12 @@ class FlowControl:
                     yield actor
 
     def put(self, actor: int, packet: Packet) -> None:
-        self._ordered[actor].popleft()
+        self.answered(actor)
         self._ready.append(packet)
+
+    def answered(self, actor: int) -> None:
+        """Its oldest order is done with, so it may have another."""
+        self._ordered[actor].popleft()
 
     def forget(self, actor: int) -> None:
         self._ordered.pop(actor, None)

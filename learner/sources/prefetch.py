@@ -22,7 +22,7 @@ from replay_server.errors import ReplayError
 # A call costs much the same for 32 items as for 512, so small batches are fetched together.
 _ITEMS_PER_FETCH, _BYTES_PER_FETCH, _FETCHES_AHEAD = 512, 64 << 20, 3
 _PATIENCE_S = 0.5
-Fetch = list[tuple[NDArray, Batch]]
+Fetch = list[tuple[NDArray, float, Batch]]  # Each with its ids, and the fetch's least probability
 
 
 class Prefetcher:
@@ -38,13 +38,18 @@ class Prefetcher:
         self.waited_s = self.latency_s = 0.0
         self.client, self._batch_size, self._decode = client, batch_size, decode
         items = min(_ITEMS_PER_FETCH, _BYTES_PER_FETCH // (2 * policy.observations.nbytes))
-        self._fetch_size = batch_size * max(1, items // batch_size)
+        self._batches_per_fetch, self.least_probability = max(1, items // batch_size), 1.0
         self._device = policy.flat.device
         self._threads = None if is_serial else ThreadPoolExecutor(_FETCHES_AHEAD, "troupe-replay")
         self._fetches: deque[Future[Fetch]] = deque()
         self._batches: Fetch = []
         self._priorities: deque[tuple[NDArray, Download]] = deque()
         self._sending = threading.Lock()
+
+    def take_share(self, size: int) -> None:
+        """From now on, batches have this size."""
+        if size != self._batch_size:
+            self._batch_size, self._batches, self._fetches = size, [], deque()
 
     def take(self, beta: float) -> Batch | None:
         """A batch, with its importance `weights`.
@@ -62,7 +67,7 @@ class Prefetcher:
         self.waited_s += time.perf_counter() - started
         if not self._batches:
             return None
-        self._ids, batch = self._batches.pop()
+        self._ids, self.least_probability, batch = self._batches.pop()
         return batch
 
     def reprioritize(self, priorities: Tensor) -> None:
@@ -95,7 +100,7 @@ class Prefetcher:
         self._send_priorities()
         size, started = self._batch_size, time.perf_counter()
         try:
-            sample = self.client.sample(self._fetch_size, beta)
+            sample = self.client.sample(size * self._batches_per_fetch, beta)
         except ReplayError as error:
             if error.may_pass:
                 return []
@@ -103,7 +108,8 @@ class Prefetcher:
         self.latency_s += (time.perf_counter() - started - self.latency_s) / 8
         arrays = self._decode(sample.data) | {"weights": sample.weights}
         tensors = upload({name: torch.from_numpy(a) for name, a in arrays.items()}, self._device)
+        least = float(sample.probabilities.min())
         return [
-            (sample.ids[i : i + size], {name: each[i : i + size] for name, each in tensors.items()})
-            for i in range(0, len(sample.ids), size)
+            (sample.ids[rows], least, {name: each[rows] for name, each in tensors.items()})
+            for rows in (slice(i, i + size) for i in range(0, len(sample.ids), size))
         ]

@@ -1,9 +1,9 @@
 """What a learner needs of the source of its batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from actors.agent import Arrays
 from actors.networks.normalization import Moments
@@ -11,11 +11,31 @@ from learner.checkpoints import State
 from learner.protocol import Packet
 
 
+class RemoteArrays(Protocol):
+    """A packet's arrays, left on its actor's node for whichever process is to use them."""
+
+    node: str
+    is_home: bool  # Whether that is the first learner's node
+
+    def fetch(self) -> Arrays | None:
+        """None if they have been lost with their node."""
+
+    def is_ready(self) -> bool:
+        """Whether `fetch` would not have to wait."""
+
+    def mean_with(self, others: Sequence[Self]) -> Self:
+        """The mean of each array over these packets, which their node works out."""
+
+
+def fetched(arrays: Arrays | RemoteArrays) -> Arrays | None:
+    return arrays if isinstance(arrays, Mapping) else arrays.fetch()
+
+
 @dataclass
 class Payload:
     """What the shared actors put in a packet."""
 
-    arrays: Arrays
+    arrays: Any  # Arrays, for which a pool may put in RemoteArrays
     observation_moments: Moments | None
     return_moments: Moments | None
 
@@ -40,7 +60,10 @@ class BatchSource(Protocol):
     def forget(self, actor: int) -> None: ...
 
     def take(self, version: int) -> Any | None:
-        """The next batch, if it is there."""
+        """A ticket for the next batch, if that is due. Of several learners, the first calls it."""
+
+    def load(self, ticket: Any) -> Any | None:
+        """This learner's share of that batch, unless it cannot be had."""
 
     def done(self, results: dict[str, Any]) -> dict[str, Any]:
         """Take what is meant for it out of the update's results, and add its own metrics."""

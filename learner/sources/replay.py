@@ -11,6 +11,7 @@ from actors.errors import RunError
 from actors.policies.base import Policy
 from learner.batches import Batch
 from learner.checkpoints import State
+from learner.group import current_group
 from learner.protocol import Packet, Setup
 from learner.sources.flow_control import FlowControl
 from learner.sources.prefetch import Prefetcher
@@ -80,21 +81,34 @@ class ReplaySource:
         feed(self._policy.reward_scale, [payload.return_moments])
         feed(self._policy.normalizer, [payload.observation_moments])
 
-    def take(self, version: int) -> Batch | None:
-        if not self._limiter.may_sample():
-            return None
-        self.client.follow(self._shards)
-        started = time.perf_counter()
+    def take(self, version: int) -> tuple[float, Sequence[Any]] | None:
+        """The ticket is the importance weights' exponent, and where the replay is."""
+        may_sample = self._limiter.may_sample()
+        return (self._settings.beta(self._inserted), self._shards) if may_sample else None
+
+    def load(self, ticket: tuple[float, Sequence[Any]]) -> Batch | None:
+        (beta, shards), group, started = ticket, current_group(), time.perf_counter()
+        self.client.follow(shards)
+        self._fetcher.take_share(len(group.share(self._settings.batch_size)))
+        batch = self._sample(beta)
+        if group.size > 1 and self._settings.prioritized:
+            # The weights are relative to the largest, which may be another learner's.
+            least = min(group.gather(self._fetcher.least_probability))
+            if batch:
+                scale = (least / self._fetcher.least_probability) ** beta
+                batch["weights"] = batch["weights"] * scale
+        self._taken_at = time.perf_counter()
+        self._busy_s += self._taken_at - started
+        return batch
+
+    def _sample(self, beta: float) -> Batch | None:
         try:
-            return self._fetcher.take(self._settings.beta(self._inserted))
+            return self._fetcher.take(beta)
         except TimeoutError:  # It has lost everything, and must be filled as at the start.
             self._limiter.inserted = self._limiter.sampled = 0
             return None
         except ReplayError as error:
             raise RunError(f"The replay failed. {error}") from error
-        finally:
-            self._taken_at = time.perf_counter()
-            self._busy_s += self._taken_at - started
 
     def done(self, results: dict[str, Any]) -> dict[str, Any]:
         priorities, waited_s = results.pop("priorities", None), self._fetcher.waited_s

@@ -60,6 +60,8 @@ class Optimizer:
         self._momentum, self._squares = torch.zeros_like(policy.flat), torch.zeros_like(policy.flat)
         scalars = (policy.flat.new_zeros(()) for _ in range(4))
         self._steps, self._lr, self._muon_lr, self._taint = scalars
+        # All that `apply` changes
+        self.written = [self._weights, self.gradient, *self.state_dict().values(), self._taint]
         self.has_muon, self._muon_dtype = False, policy.torso_dtype
         names = (name for name, _ in policy.named_parameters())
         self._named = list(zip(names, policy.views_of(self.gradient), strict=True))[::-1]

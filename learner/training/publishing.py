@@ -1,4 +1,4 @@
-"""What leaves the learner's device: parameters for the actors, and metrics for the metrics.
+"""What leaves the learner's device: parameters for the actors, and metrics.
 
 A GPU runs behind the host. Reading its newest results would make the host wait, and the GPU would
 then idle while the next batch is put together. So where they may, both come one update late.
@@ -24,18 +24,19 @@ class Publisher:
 
     def params(self, version: int) -> Params:
         """`version` is the policy's. The same object is returned until there are newer ones."""
-        self._collect()
+        self._collect(version)
         is_due = not self._params or version - self._params.version >= self._every
         if is_due and not self._coming:
             self._coming = version, Download(self._policy.published())
-            self._collect()
+            self._collect(version)
         assert self._params
         return self._params
 
-    def _collect(self) -> None:
+    def _collect(self, newest: int) -> None:
         if self._coming:
             version, download = self._coming
-            if download.is_done() or not (self._may_lag and self._params):
+            is_recent = self._params and newest - self._params.version <= self._every + 1
+            if download.is_done() or not (self._may_lag and is_recent):
                 self._params, self._coming = Params(version, download.arrays()), None
 
 

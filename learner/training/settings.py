@@ -1,6 +1,6 @@
 """The hyperparameters of gradient descent, and their schedules."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -16,6 +16,8 @@ def linear_schedule(start: float, end: float, steps: int | None, step: int) -> f
 
 
 class GradientSettings(AlgorithmSettings):
+    acts_on_gpus: ClassVar = True
+
     gamma: Share = 0.99
     lr: Positive = 1e-3
     lr_decay_steps: Count | None = None

@@ -17,7 +17,8 @@ def play(settings, steps):
 
 
 def atari(game, **protocol):
-    return {"env.id": f"ALE/{game}-v5", "env.atari": protocol, "actors.envs": 2, "stop.steps": 1}
+    brief = {"actors.envs": 2, "stop.steps": 1, "eval.episodes": 0}
+    return {"env.id": f"ALE/{game}-v5", "env.atari": protocol} | brief
 
 
 @pytest.mark.parametrize("ending", ["terminated", "truncated"])

@@ -1,4 +1,4 @@
-"""What a GPU learner does differently, as far as a CPU can show it; and on a GPU, the rest."""
+"""What a GPU learner does differently, as far as a CPU can show it."""
 
 from contextlib import ExitStack
 
@@ -6,102 +6,87 @@ import graph_stand_in
 import numpy as np
 import pytest
 import torch
-from helpers import actor_and_learner, make_policy, step, tiny
+from gpu_cases import CASES, FADING, trained
+from helpers import action_outputs, actor_and_learner, make_policy, step
 
 from actors.errors import RunError
+from actors.networks.normalization import Moments
 from actors.spaces.frames import restack
 from actors.transfers import Download
-from cluster.pool.protocol import serve
-from learner.batches import to_batch
 from learner.training import cuda_graph
 from learner.training.optimizer import Optimizer
 from learner.training.publishing import MetricsReader, Publisher
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-IMAGES = {"env": "Cue", "space": "image", "length": 3}
-FADING = {
-    "algorithm.lr_decay_steps": 500,
-    "algorithm.muon_lr": 2e-3,
-    "algorithm.muon_decay_steps": 400,
-}
-PARTS = {"algorithm.minibatch_steps": 24, "algorithm.epochs": 1}
-CASES = {
-    "impala": tiny("impala", **IMAGES) | {"network.precision": "bfloat16"},
-    "impala-lstm-multi": tiny("impala", "Choices") | {"network.lstm": True},
-    "ppo-box": tiny("ppo", "Thirteen") | PARTS,
-    "ppo-lstm-dict": tiny("ppo", "Cue", space="nested") | PARTS | {"network.lstm": True},
-    "pqn-masked": tiny("pqn", "Masked") | PARTS,
-    "q_actor_critic": tiny("q_actor_critic", "Cue"),
-    "apex": tiny("apex", **IMAGES),
-    "dqn": tiny("dqn", "Cue") | {"algorithm.optimizer": "rmsprop"},
-}
-
-
-def trained(settings, prepare, device="cpu"):
-    """The learner after ten updates, and their metrics."""
-    with ExitStack() as stack:
-        actor, learner = actor_and_learner(
-            settings | FADING, device, stack if "replay.store" in settings else None
-        )
-        prepare(learner)
-        history = []
-        while len(history) < 10:
-            for slot, order in list(learner.orders([0])):
-                learner.receive(slot, serve(actor, order.params, order.task))
-            while len(history) < 10 and (metrics := learner.update()):
-                history.append({k: v for k, v in metrics.items() if "replay" not in k})
-        return learner, history
 
 
 def as_on_a_gpu(learner):
     trainer = learner.trainers["policy"]
     trainer.optimizer.may_wait = False
-    trainer.graphed = cuda_graph.GraphedUpdate(trainer.update, learner.policy.flat.device)
+    trainer.use_graphs(True)
 
 
 @pytest.fixture
 def stand_in(monkeypatch):
     monkeypatch.setattr(torch.cuda, "CUDAGraph", graph_stand_in.Graph)
-    monkeypatch.setattr(torch.cuda, "graph", graph_stand_in.Recording)
+    monkeypatch.setattr(torch.cuda, "graph", graph_stand_in.recording)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_recorded_update_does_what_its_code_does(case, stand_in, monkeypatch):
     recorded, metrics = trained(CASES[case], as_on_a_gpu)
-    assert (
-        sum(each.graph.replays for each in recorded.trainers["policy"].graphed._recordings.values())
-        >= 4
-    )
+    trainer = recorded.trainers["policy"]
+    for graphed in (trainer.backward, trainer.descend):
+        assert sum(each.graph.replays for each in graphed.recordings.values()) >= 4
     monkeypatch.setattr(cuda_graph, "_WARM_UP_CALLS", 10**9)
     plain, expected = trained(CASES[case], as_on_a_gpu)
     assert torch.equal(recorded.policy.flat, plain.policy.flat)
     assert metrics == expected
 
 
-def test_an_update_that_cannot_be_recorded_names_the_remedy(stand_in):
-    graphed = cuda_graph.GraphedUpdate(
-        lambda batch: {"x": batch["x"] * batch["x"].item()}, torch.device("cpu")
-    )
-    with pytest.raises(RunError, match=r"learner\.cuda_graphs=false"):
-        for _ in range(5):
-            graphed({"x": torch.ones(())})
+@pytest.mark.parametrize(
+    ("read", "cause"),
+    [
+        (lambda x, calls: x.item(), "while recording"),
+        (lambda x, calls: float(x.numpy()[0]), "while recording"),
+        (lambda x, calls: x[x > 0].sum(), "while recording"),
+        (lambda x, calls: x * torch.tensor(1.0), "while recording"),
+        (lambda x, calls: x * (1 + (len(calls) == 4)), "another result"),
+    ],
+)
+def test_work_that_no_graph_can_repeat_goes_on_plainly(stand_in, caplog, read, cause):
+    total, calls = torch.zeros(1), []
+
+    def add(batch):
+        calls.append(None)
+        return {"total": total.add_(read(batch["x"], calls))}
+
+    graphed = cuda_graph.Graphed(add, [total])
+    graphed.switch(True)
+    for number in range(1, 8):
+        graphed({"x": torch.full((1,), float(number))})
+    assert (total.item(), graphed.is_on) == (28, False)
+    assert caplog.text.count(cause) == 1
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if "replay.store" not in CASES[case]])
+@pytest.mark.parametrize("case", CASES)
 def test_an_update_never_waits_for_the_device(case, monkeypatch):
     """Meta tensors have no values to read, and do not mix with the host's."""
     settings = CASES[case] | FADING | {"network.precision": "float32"}
-    (actor, on_host), (_, learner) = (
-        actor_and_learner(settings),
-        actor_and_learner(settings, "meta"),
-    )
+    seen = []
+    trained(settings, lambda host: setattr(host, "learn_from", lambda b: seen.append(b) or {}))
+    with ExitStack() as stack:
+        _, learner = actor_and_learner(
+            settings, "meta", stack if "replay.store" in settings else None
+        )
     monkeypatch.setattr(Optimizer, "_adam", lambda _: None)  # Torch has no meta kernel for it.
     trainer = learner.trainers["policy"]
-    trainer.graphed = lambda batch, _: trainer.update(batch)
-    payload = serve(actor, on_host.publisher.params(0), 0).payload
-    metrics = learner.learn_from(to_batch([payload.arrays], torch.device("meta")))
-    learner.policy.reward_scale.update(payload.return_moments)
-    learner.policy.normalizer.update(payload.observation_moments)
+    monkeypatch.setattr(cuda_graph.Graphed, "_on_own_stream", lambda _, work, batch: work(batch))
+    monkeypatch.setattr(cuda_graph, "_WARM_UP_CALLS", 10**9)
+    trainer.backward.is_on = True
+    metrics = learner.learn_from({name: each.to("meta") for name, each in seen[0].items()})
+    learner.policy.reward_scale.update(Moments.of(np.arange(3.0)))
+    observations = seen[0]["observations"].numpy()
+    observations = observations if "replay.store" in settings else observations[0]
+    learner.policy.normalizer.update(learner.policy.measure(observations))
     assert metrics["grad_norm"].is_meta
 
 
@@ -146,16 +131,16 @@ def test_parameters_and_metrics_come_late_only_where_they_may(monkeypatch):
     assert seen == [(0, 0, 0, 0), (1, 0, 0, 1), (2, 1, 1, 2), (3, 2, 2, 3)]
 
 
-@needs_gpu
-@pytest.mark.parametrize("case", CASES)
-def test_cuda_graphs_do_what_their_code_does(case, monkeypatch):
-    settings = CASES[case] | {"network.precision": "float32"}
+def test_parameters_for_a_replay_are_never_older_than_publish_every_and_one(monkeypatch):
+    monkeypatch.setattr(Download, "is_done", lambda download: False)
+    publisher = Publisher(make_policy(), every=4, may_lag=True)
+    for version in [*range(12), 40, 41, 170, 300]:  # The limiter holds orders back for long.
+        assert version - publisher.params(version).version <= 5
 
-    def in_step(learner):
-        learner.publisher = Publisher(learner.policy)
 
-    recorded, _ = trained(settings, in_step, "cuda")
-    assert recorded.trainers["policy"].graphed._recordings
-    monkeypatch.setattr(cuda_graph, "_WARM_UP_CALLS", 10**9)
-    plain, _ = trained(settings, in_step, "cuda")
-    torch.testing.assert_close(recorded.policy.flat, plain.policy.flat, atol=5e-3, rtol=0)
+def test_a_users_recurrent_layer_trains_without_dropout():
+    policy = make_policy("custom_parts:WithGRU")
+    (layer,) = (each for each in policy.modules() if isinstance(each, torch.nn.GRU))
+    assert layer.training  # As cuDNN's backward pass demands
+    inputs = torch.ones(2, 3)
+    assert torch.equal(action_outputs(policy, inputs), action_outputs(policy, inputs))

@@ -139,7 +139,7 @@ def test_a_sweep_keeps_finished_runs_resumes_others_and_takes_more_seeds(has_man
 
 
 def test_the_score_is_the_evaluation_and_not_the_training_return():
-    result = sweep({"eval.env.kwargs.reward": 5}, grid={})
+    result = sweep({"eval.env.kwargs.reward": 5, "eval.episodes": "auto"}, grid={})
     assert (result.rows[0]["score"], result.rows[0]["return_mean"]) == (20, 4)
     assert result.table().splitlines()[1].split()[:3] == ["1", "0", "20.00"]
 

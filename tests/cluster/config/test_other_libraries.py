@@ -20,7 +20,7 @@ from learner.algorithms import ALGORITHMS
         ("dqn", "algorithm.n_steps", ["algorithm.unroll", "algorithm.n_step"]),
         ("dqn", "algorithm.learning_starts", ["replay.min_size"]),
         ("ppo", "algorithm.batch_size", ["algorithm.batch_steps", "algorithm.minibatch_steps"]),
-        ("ppo", "algorithm.target_kl", []),
+        ("pqn", "algorithm.ent_coef", []),
     ],
 )
 def test_the_error_names_the_settings_that_this_algorithm_has(algorithm, theirs, ours):

@@ -13,8 +13,6 @@ from lab import PIPES, LoopbackLab, NamespaceLab, may_make_namespaces, sh
 
 shares_the_cluster = pytest.mark.xdist_group("cluster")
 NAME = """it's "$(touch x)" é*"""
-# Under its own type it needs a file of defaults that Ray's wheel lacks.
-FAKE_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 ENV = """
 import os, cluster, tiny_envs
 class Mine(tiny_envs.Cue):
@@ -183,49 +181,13 @@ def test_apex_goes_from_the_laptop_to_a_far_replay_and_ends_the_cluster(lab):
 
 def test_the_autoscaler_adds_nodes_for_our_demand_and_removes_them(tmp_path):
     with LoopbackLab(tmp_path) as lab:
-        head_id = "f" * 51 + "00000"
-        lab.node_env |= {
-            "RAY_FAKE_CLUSTER": "1",
-            "RAY_CLOUD_INSTANCE_ID": head_id,
-            "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head_id,
-            "RAY_NODE_TYPE_NAME": "ray.head.default",
-            "AUTOSCALER_UPDATE_INTERVAL_S": "1",
-        }
-        provider = {
-            "type": "external",
-            "module": FAKE_PROVIDER,
-            "gcs_address": f"127.0.0.1:{lab.port}",
-        }
-        provider |= dict.fromkeys(
-            ["disable_node_updaters", "disable_launch_config_check", "use_node_id_as_ip"], True
-        )
-        small = {"CPU": 1, "object_store_memory": 10**8}
-        types = {
-            "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
-            "actors": {"resources": small, "node_config": {}, "min_workers": 0, "max_workers": 3},
-        }
-        (command,) = lab.config["head_start_ray_commands"]  # With the clouds' autoscaler
-        lab.config["head_start_ray_commands"] = [
-            command.replace("autoscaler_v2=0", "autoscaler_v2=1")
-        ]
-        lab.up(
-            lab.config
-            | {"provider": provider, "available_node_types": types, "max_workers": 3}
-            | {
-                "cluster_synced_files": [],
-                "head_node_type": "ray.head.default",
-                "idle_timeout_minutes": 0.1,
-            }
-        )
-
-        def workers():
-            return sum(p.name() == "raylet" for p in lab.processes("head") if is_running(p)) - 1
-
+        lab.up_with_an_autoscaler(most_workers=3, idle_s=6)
+        workers = lab.autoscaled_workers
         assert workers() == 0
         shutil.copy(TESTS / "tiny_envs.py", tmp_path)
         joined = {"cluster.address": f"127.0.0.1:{lab.port}", "actors.max": 2, "out": "run"}
         train = ["train", *words(tiny("impala", "Steady", 10**9, sleep_s=0.01) | joined)]
-        env = lab.env_of("head") | {"RAY_AUTH_MODE": "token"}
+        env = lab.driver_env()
         refused = lab.troupe(*train, env=env | {"RAY_AUTH_TOKEN": "wrong"}, status=2)
         assert "ours is wrong or missing" in refused.stderr
         older = "import ray, troupe.cli; ray.__version__ = '2.60.0'; troupe.cli.main()"

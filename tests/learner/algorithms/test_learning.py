@@ -145,12 +145,3 @@ def test_what_a_loaded_policy_offers():
     ]:
         with pytest.raises(troupe.InputError, match=message):
             misuse()
-
-
-@each_algorithm
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_a_cuda_learner_learns_and_its_run_goes_on_without_a_gpu(algorithm):
-    settings = tiny(algorithm, "Cue", 1500, space="image") | {"algorithm.lr": 1e-3}
-    train("run", settings, {"learner.device": "cuda"})
-    troupe.resume("run", {"learner.device": "cpu", "stop.steps": 1700})
-    assert troupe.evaluate("run", episodes=30).mean == 1
