@@ -23,7 +23,7 @@ REPLAY_COUNTS = (
 _GAUGES = (
     *("return_mean", "length_mean", "eval_return_mean"),
     *("actors", "actors_wanted", "actors_unplaced", "actors_idle", "gpu_memory_bytes"),
-    *("learners", "learner_restarts"),
+    *("learners", "learner_restarts", "nodes"),
 )
 _EVALUATION_STATE = "evaluation", "mode", "confirmed", "confirmations"
 _ACTIVITIES = {
@@ -43,7 +43,7 @@ class Tracker:
         self.actor_restarts = self.dropped_packets = self.sent_bytes = self.received_bytes = 0
         self.actors = self.actors_wanted = self.actors_unplaced = self.gpu_memory_bytes = 0
         self.open_orders = self.actors_idle = self.learner_restarts = 0
-        self.learners = 1
+        self.learners = self.nodes = 1
         self.steps_in_progress: Callable[[], int] = int
         self.return_mean: float | None = None
         self.length_mean: float | None = None

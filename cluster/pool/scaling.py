@@ -51,6 +51,7 @@ class Scaler:
             if load := self._meter.read():
                 self._consider(load)
             if self._nodes:
+                self._tracker.nodes = self._nodes.alive()
                 if self._follows:
                     allowed = self._nodes.count(self.supervisor.wanted, unplaced)
                     self._count = min(self._demand, allowed)

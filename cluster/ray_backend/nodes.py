@@ -38,6 +38,9 @@ class RayNodes:
             self._wait = placement.Wait(self._actors.bundle)
         self._wait.report(f"{unplaced} of {wanted} actors are")
 
+    def alive(self) -> int:
+        return len(placement.live_nodes())
+
     def name(self, node: str) -> str:
         return next((n["NodeManagerAddress"] for n in ray.nodes() if n["NodeID"] == node), node)
 
