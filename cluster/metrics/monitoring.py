@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import shutil
 import socket
 import tempfile
@@ -10,17 +11,24 @@ import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
+from ruamel.yaml import YAML
+
 from actors.errors import InputError
+from cluster.metrics.run_states import find_runs, serve_states
 from cluster.paths import DEPLOY
-from cluster.run_folder import RunFolder, write_whole
+from cluster.run_folder import write_whole
 from replay_server.hosting.child_process import start_child
 
 _START_TIMEOUT_S = 25.0
 _MAIN_PANELS = ("Score", "Steps a second", "Actors", "Actors' time", "Learner's time", "Policy lag")
+_ALERTMANAGER = re.compile(
+    r"(?P<scheme>https?)://(?P<address>[\w.:\[\]-]+)(?P<prefix>(/[\w.~-]*)*)"
+)
+_PACKAGED_PLUGINS = Path("/var/lib/grafana/plugins-bundled")
 log = logging.getLogger("troupe")
 
 
@@ -29,7 +37,9 @@ def dashboard_queries() -> dict[str, list[str]]:
     panels = json.loads((DEPLOY / "grafana/dashboards/troupe.json").read_bytes())["panels"]
     return {
         panel["title"]: [
-            each["expr"].replace('{run=~"$run"}', "").replace('run=~"$run", ', "")
+            re.sub(r'{run=~"\$run"}|run=~"\$run", ', "", each["expr"]).replace(
+                "$__rate_interval", "30s"
+            )
             for each in panel["targets"]
         ]
         for panel in panels
@@ -75,23 +85,36 @@ def is_listening(port: int) -> bool:
 
 
 def _targets(paths: Sequence[Path]) -> Iterator[dict[str, object]]:
-    """A path is a run, or holds runs up to two levels down."""
-    for path in paths:
-        for status in (
-            each for depth in range(3) for each in path.glob("*/" * depth + "status.json")
-        ):
-            with suppress(InputError, KeyError):
-                if url := RunFolder(status.parent).read_status()["metrics_url"]:
-                    address = urlsplit(url).netloc.replace("0.0.0.0", "127.0.0.1")
-                    name = status.parent.relative_to(path if status.parent != path else path.parent)
-                    yield {"targets": [address], "labels": {"run": str(name)}}
+    for name, _, status in find_runs(paths):
+        if url := status.get("metrics_url"):
+            address = urlsplit(url).netloc.replace("0.0.0.0", "127.0.0.1")
+            yield {"targets": [address], "labels": {"run": name}}
+
+
+def _prometheus_settings(alertmanager: str | None) -> str:
+    settings = YAML(typ="safe").load(DEPLOY / "prometheus/prometheus.yml")
+    if alertmanager:
+        if not (url := _ALERTMANAGER.fullmatch(alertmanager)):
+            raise InputError(
+                "--alertmanager takes a URL without a password, such as http://127.0.0.1:9093."
+            )
+        where = {"scheme": url["scheme"], "path_prefix": url["prefix"] or "/"}
+        where["static_configs"] = [{"targets": [url["address"]]}]
+        settings["alerting"]["alertmanagers"].append(where)
+    return json.dumps(settings)
 
 
 class Monitor:
     def __init__(
-        self, paths: Sequence[Path], port: int, data: Path | None, stack: ExitStack
+        self,
+        paths: Sequence[Path],
+        port: int,
+        data: Path | None,
+        alertmanager: str | None,
+        stack: ExitStack,
     ) -> None:
         """Without a folder for its `data`, the history ends with the monitor."""
+        settings = _prometheus_settings(alertmanager)
         if not (prometheus := shutil.which("prometheus")):
             raise InputError(
                 "prometheus is not on PATH. Install it: apt install prometheus, brew install "
@@ -104,6 +127,9 @@ class Monitor:
         shutil.copytree(
             DEPLOY / "prometheus", scratch, dirs_exist_ok=True, copy_function=shutil.copyfile
         )
+        write_whole(scratch / "prometheus.yml", settings)
+        states = stack.enter_context(serve_states(self._paths, "127.0.0.1", 0))
+        self._states_target = {"targets": [urlsplit(states).netloc]}
         self._targets = scratch / "targets.json"
         self.refresh()
         options = {
@@ -121,7 +147,7 @@ class Monitor:
 
     def refresh(self) -> None:
         """Tell Prometheus of runs that have begun or ended."""
-        if (listed := json.dumps(list(_targets(self._paths)))) != self._listed:
+        if (listed := json.dumps([*_targets(self._paths), self._states_target])) != self._listed:
             write_whole(self._targets, listed)
             self._listed = listed
 
@@ -138,6 +164,9 @@ class Monitor:
             "TROUPE_DASHBOARDS": DEPLOY / "grafana/dashboards",
             "TROUPE_PROMETHEUS": f"http://127.0.0.1:{self.ports['prometheus']}",
         }
+        # From 13.2, the Prometheus data source is a plugin, which Grafana's packages move there.
+        if not (home / "data/plugins-bundled").is_dir() and _PACKAGED_PLUGINS.is_dir():
+            variables["GF_PATHS_BUNDLED_PLUGINS"] = _PACKAGED_PLUGINS
         words = [program, "server", f"--homepath={home}", f"--config={DEPLOY}/grafana/grafana.ini"]
         try:
             stack.enter_context(_server(list(map(str, words)), scratch, port, variables))

@@ -1,6 +1,15 @@
 groups:
   - name: troupe
     rules:
+      - alert: RunCrashed
+        # It ends with a resume, or after a day, so that old runs in the folder raise none.
+        expr: >-
+          troupe_run_state{state=~"failed|killed"}
+          and on(run) troupe_run_silent_seconds < 86400
+        for: 10s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.run }} has ended as {{ $labels.state }}. See troupe status."
       - alert: LearnerStalled
         expr: increase(troupe_updates_total[10m]) == 0
         for: 5m

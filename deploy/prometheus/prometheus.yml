@@ -1,8 +1,13 @@
 global:
   scrape_interval: 5s
-  evaluation_interval: 15s
+  evaluation_interval: 5s
 
 rule_files: [alerts.yml]
+
+alerting:
+  # `troupe monitor --alertmanager URL` fills this in its copy. For compose.yaml, write it here:
+  # [{static_configs: [{targets: ["HOST:9093"]}]}]
+  alertmanagers: []
 
 scrape_configs:
   # `troupe monitor` rewrites its copy of targets.json as runs begin and end. The one beside this

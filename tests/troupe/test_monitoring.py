@@ -1,8 +1,10 @@
 """Prometheus, `troupe status` and `troupe scale`, on live runs."""
 
 import json
+import queue
 import re
 import subprocess
+import threading
 import urllib.parse
 import urllib.request
 from contextlib import contextmanager
@@ -10,6 +12,8 @@ from pathlib import Path
 
 import pytest
 from helpers import command, finish, last_metrics, start, tiny, wait_until, words
+from werkzeug import Request, Response
+from werkzeug.serving import make_server
 
 from cluster.metrics.monitoring import dashboard_queries
 from cluster.run_folder import RunFolder
@@ -39,9 +43,10 @@ def lint(url):
 def test_every_dashboard_query_has_data_in_a_real_prometheus():
     name = """runs/a "3" $(c)"""
     Path("runs").mkdir()
+    evaluated = {"out": name, "eval.episodes": 1, "eval.every_s": 1}
     with (
         running("monitor", "runs") as monitor,
-        running("train", *words(tiny("a3c", "Steady", 10**9, sleep_s=0.005) | {"out": name})),
+        running("train", *words(tiny("a3c", "Steady", 10**9, sleep_s=0.005) | evaluated)),
         running("train", *words(tiny("apex", "Steady", 10**9, sleep_s=0.005) | {"out": "runs/b"})),
     ):
         url = monitor.stdout.readline().split()[1]
@@ -62,6 +67,30 @@ def test_every_dashboard_query_has_data_in_a_real_prometheus():
             assert len(lint(RunFolder(run).read_status()["metrics_url"]).splitlines()) < 200
         taken = command(Path.cwd(), "monitor", "runs", "--port", url.rpartition(":")[2])
         assert (taken.returncode, "Change --port" in taken.stderr) == (2, True)
+
+
+def test_a_crash_reaches_the_alertmanager_and_a_normal_end_does_not():
+    alerts = queue.Queue()
+
+    @Request.application
+    def alertmanager(request):
+        alerts.put((request.path, request.get_json()))
+        return Response()
+
+    # No process holds these folders, so the run that still says "running" has been killed.
+    for state in ("running", "failed", "finished", "stopped"):
+        Path("runs", state).mkdir(parents=True)
+        RunFolder(f"runs/{state}").write_status(state, None)
+    server = make_server("127.0.0.1", 0, alertmanager)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    with running("monitor", "runs", "--alertmanager", f"http://127.0.0.1:{server.port}/ops/"):
+        path, sent = alerts.get(timeout=120)
+    server.shutdown()
+    assert path == "/ops/api/v2/alerts"
+    labels = {tuple(each["labels"][key] for key in ("alertname", "run", "state")) for each in sent}
+    assert labels == {("RunCrashed", "running", "killed"), ("RunCrashed", "failed", "failed")}
+    refused = command(Path.cwd(), "monitor", "runs", "--alertmanager", "alerts:9093")
+    assert (refused.returncode, "takes a URL" in refused.stderr) == (2, True)
 
 
 def test_the_stand_alone_replay_server_has_metrics():

@@ -148,11 +148,19 @@ def monitor(
     cluster: ClusterOption = None,
     port: Annotated[int, typer.Option(min=0, max=65_535, help="Prometheus's; 0 is any.")] = 0,
     data: Annotated[Path | None, typer.Option(help="Keep the history in this folder.")] = None,
+    alertmanager: Annotated[
+        str | None, typer.Option(metavar="URL", help="Send alerts to this Alertmanager.")
+    ] = None,
 ) -> None:
     """Start Prometheus for these runs, or tunnel to a cluster's, and print where to look."""
     from cluster.metrics import monitoring
 
     signal.signal(signal.SIGTERM, lambda signum, _: sys.exit(128 + signum))
+    if cluster and alertmanager:
+        raise InputError(
+            "A cluster's Prometheus runs on its head. Set TROUPE_ALERTMANAGER in the cluster "
+            "file's head_start_ray_commands instead."
+        )
     with ExitStack() as stack:
         if cluster:
             from troupe.remote.clusters import Cluster
@@ -161,7 +169,7 @@ def monitor(
         elif missing := [path for path in runs or [] if not path.expanduser().is_dir()]:
             raise InputError(f"{missing[0]} is no folder. Give a run, or a folder that gets runs.")
         else:
-            local = monitoring.Monitor(runs or [Path("runs")], port, data, stack)
+            local = monitoring.Monitor(runs or [Path("runs")], port, data, alertmanager, stack)
             ports, tick = local.ports, local.refresh
         for name, url in monitoring.links(ports).items():
             print(f"{name}: {url}", flush=True)

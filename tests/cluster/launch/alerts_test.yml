@@ -49,3 +49,22 @@ tests:
       - expr: *firing
         eval_time: 3m
         exp_samples: [{labels: '{alertname="ReplayNearlyOutOfMemory", run="ill"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'troupe_run_state{run="ill", state="running"}', values: 1x2 stale}
+      - {series: 'troupe_run_state{run="ill", state="killed"}', values: _x3 1x5}
+      - {series: 'troupe_run_state{run="broken", state="failed"}', values: 1x8}
+      - {series: 'troupe_run_state{run="well", state="finished"}', values: 1x8}
+      - {series: 'troupe_run_state{run="paused", state="stopped"}', values: 1x8}
+      - {series: 'troupe_run_state{run="old", state="failed"}', values: 1x8}
+      - {series: 'troupe_run_silent_seconds{run="ill"}', values: 0+60x8}
+      - {series: 'troupe_run_silent_seconds{run="broken"}', values: 0+60x8}
+      - {series: 'troupe_run_silent_seconds{run="well"}', values: 0+60x8}
+      - {series: 'troupe_run_silent_seconds{run="paused"}', values: 0+60x8}
+      - {series: 'troupe_run_silent_seconds{run="old"}', values: 100000+60x8}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="RunCrashed", run="ill"}', value: 1}
+          - {labels: '{alertname="RunCrashed", run="broken"}', value: 1}
