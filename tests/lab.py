@@ -117,6 +117,7 @@ class NamespaceLab(Lab):
         key = self.root / "key"
         sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
         self.config["auth"] = {"ssh_user": "root", "ssh_private_key": str(key)}
+        self._fill_an_agent()
         head, *workers = self.addresses.values()
         self.config["provider"] |= {"head_ip": head, "worker_ips": workers}
         self.file.write_text(json.dumps(self.config))
@@ -126,6 +127,16 @@ class NamespaceLab(Lab):
         switch = self._hold(["--net"], bridge)
         self.network = switch.pid
         self._nodes = {name: self._boot(name, switch) for name in self.names}
+
+    def _fill_an_agent(self):
+        """With as many other keys as sshd allows tries."""
+        socket = self.laptop_env["SSH_AUTH_SOCK"] = f"{self.root}/agent"
+        agent = self.enter_context(subprocess.Popen(["ssh-agent", "-D", "-a", socket], **PIPES))
+        self.callback(agent.terminate)
+        agent.stdout.readline()
+        for number in range(6):
+            sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key := f"{socket}{number}")
+            sh("env", f"SSH_AUTH_SOCK={socket}", "ssh-add", key)
 
     def _hold(self, namespaces, script):
         """A shell in new namespaces, which runs what it is sent and ends with us."""

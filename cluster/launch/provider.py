@@ -1,20 +1,22 @@
 """Creating, finding and ending a cluster's machines, through Ray's launcher."""
 
+import io
 import json
 import logging
 import re
-import sys
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
+from urllib.parse import quote
 
 from actors.errors import InputError, RunError
 from cluster.environment import environment
+from cluster.launch import ray_up
+from cluster.launch.machines import Cloud, Machine, delete_all
+from cluster.launch.ssh import CACHE
 
 Config = dict[str, Any]
 _LAUNCHER = {"RAY_USAGE_STATS_ENABLED": "0"}
-_KIND = "ray-node-type"
 _CLOUDS = {"aws": "aws configure", "gcp": "gcloud auth application-default login"}
 
 
@@ -43,6 +45,21 @@ def check(config: Any, name: str) -> Config:
     return config
 
 
+def doubts(config: Config) -> Iterator[str]:
+    """What Ray's schema lets pass, but would cost the user."""
+    settings = config["provider"]
+    if settings["type"] == "aws" and "," in settings.get("availability_zone", ","):
+        yield "Traffic between zones is billed. Set provider.availability_zone to one zone."
+    if settings["type"] == "gcp":
+        for name, each in config.get("available_node_types", {}).items():
+            resources = each.get("resources", {})
+            if resources.get("CPU") and "memory" not in resources:
+                yield (
+                    f"No node of type {name} will start for actors that set actors.memory_gb. "
+                    "Add memory, in bytes, to its resources."
+                )
+
+
 def is_own_machines(config: Config) -> bool:
     return "head_ip" in config["provider"]
 
@@ -52,52 +69,67 @@ def locate_head(config: Config) -> tuple[str, Config] | None:
     if is_own_machines(config):  # Ray's own record of these would not outlast a reboot.
         provider = config["provider"]
         return provider.get("external_head_ip") or provider["head_ip"], config["auth"]
-    with _launcher(config, InputError) as (sdk, _):
-        cloud, settings = _provider(config), config["provider"]
+    with _asking(config, InputError):
+        from ray.autoscaler.sdk import bootstrap_config
+
+        from cluster.launch.clouds import KIND_TAG
+        from cluster.ray_backend.private_api import node_provider
+
+        cloud, settings = node_provider(config), config["provider"]
         # In any state: a head whose last update failed still holds its runs.
-        if not (heads := cloud.non_terminated_nodes({_KIND: "head"})):
+        if not (heads := cloud.non_terminated_nodes({KIND_TAG: "head"})):
             return None
         is_inside = settings.get("use_internal_ips") and not settings.get("use_external_head_ip")
         address = (cloud.internal_ip if is_inside else cloud.external_ip)(heads[0])
-        return address, sdk.bootstrap_config(config)["auth"]
+        return address, bootstrap_config(config)["auth"]
 
 
 def create(config: Config) -> None:
-    with _launcher(config, RunError) as (sdk, file):
-        sdk.create_or_update_cluster(file, no_config_cache=True)
+    name = quote(config.get("cluster_name", "default"), safe="")
+    with environment(_LAUNCHER):
+        ray_up.run(config, CACHE.expanduser() / f"up-{name}.log")
 
 
-def terminate(config: Config) -> None:
+def machines(config: Config) -> list[Machine]:
+    """Those that a cloud bills for."""
+    if is_own_machines(config):
+        return []
+    with _asking(config, RunError):
+        return _cloud(config).machines()
+
+
+def terminate(config: Config, spared: Collection[str] = ()) -> None:
     """Not by `ray down`, which stops every Ray on the head and needs rights that the head lacks."""
-    with _launcher(config, RunError):
-        cloud = _provider(config)
-        for kind in ("worker", "head"):  # This may be the head.
-            cloud.terminate_nodes(cloud.nodes_for_teardown({_KIND: kind}))
+    with _asking(config, RunError):
+        cloud = _cloud(config)
+        if is_own_machines(config):  # Only Ray's record goes, so that it sets them up afresh.
+            cloud.delete([each.id for each in cloud.machines()])
+        else:
+            delete_all(cloud, spared)
 
 
-def _provider(config: Config) -> Any:
-    from cluster.ray_backend.private_api import node_provider
+def _cloud(config: Config) -> Cloud:
+    from cluster.launch.clouds import open_cloud
 
-    return node_provider(config)
+    return open_cloud(config)
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    with environment(_LAUNCHER), redirect_stdout(sys.stderr):
+    """Without the log that Ray prints to stdout. Its errors go to stderr."""
+    with environment(_LAUNCHER), redirect_stdout(io.StringIO()):
         logging.getLogger("ray").setLevel(logging.WARNING)
         yield
 
 
 @contextmanager
-def _launcher(config: Config, kind: type[Exception]) -> Iterator[tuple[Any, str]]:
-    from ray.autoscaler import sdk
-
-    with _quietly(), tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
-        json.dump(config, file, ensure_ascii=False)
-        file.flush()
+def _asking(config: Config, kind: type[Exception]) -> Iterator[None]:
+    with _quietly():
         try:
-            yield sdk, file.name
-        except (Exception, SystemExit) as error:
+            yield
+        except RunError:
+            raise
+        except Exception as error:
             raise _explain(config, error, kind) from error
 
 
@@ -112,4 +144,4 @@ def _explain(config: Config, error: BaseException, kind: type[Exception]) -> Exc
         "Credentials|ExpiredToken|AuthFailure|RefreshError", repr(chain)
     ):
         return InputError(f"There are no valid credentials for {cloud}. Run: {_CLOUDS[cloud]}")
-    return kind(f"Ray's launcher failed: {error!s:.1000}")
+    return kind(f"Ray's provider for {cloud} failed: {error!s:.1000}")

@@ -31,14 +31,19 @@ def known_hosts(cluster_name: str) -> Path:
     return folder / cluster_name.encode().hex()
 
 
+def require_programs() -> None:
+    if missing := [name for name in ("ssh", "rsync") if not shutil.which(name)]:
+        raise InputError(f"A cluster is reached by {' and '.join(missing)}. Install that here.")
+
+
 class Node:
     def __init__(self, address: str, auth: dict[str, Any], cluster_name: str) -> None:
-        if missing := [name for name in ("ssh", "rsync") if not shutil.which(name)]:
-            raise InputError(f"A cluster is reached by {' and '.join(missing)}. Install that here.")
+        require_programs()
         key = auth.get("ssh_private_key")
         options = {
             "BatchMode": "yes",
             "ConnectTimeout": 15,
+            "IdentitiesOnly": "yes",  # A server allows few tries, and an agent may hold many keys.
             "LogLevel": "ERROR",
             "ServerAliveInterval": 15,
             "StrictHostKeyChecking": "accept-new",

@@ -1,5 +1,6 @@
 """Every use of what Ray does not promise to keep. Read it again on each upgrade of Ray."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 from unittest.mock import patch
@@ -31,3 +32,22 @@ def node_provider(config: dict[str, Any]) -> Any:
     from ray.autoscaler._private.providers import _get_node_provider
 
     return _get_node_provider(config["provider"], config.get("cluster_name", "default"))
+
+
+def ec2_client(config: dict[str, Any]) -> Any:
+    """With the credentials that Ray's launcher takes for this cluster file."""
+    return node_provider(config).ec2.meta.client
+
+
+def gce_client(config: dict[str, Any]) -> Any:
+    """Likewise, for Google's Compute Engine."""
+    from ray.autoscaler._private.gcp.node import GCPNodeType
+
+    return node_provider(config).resources[GCPNodeType.COMPUTE].resource
+
+
+def on_launch_event(name: str, callback: Callable[[], None]) -> None:
+    from ray.autoscaler._private.event_system import CreateClusterEvent, global_event_system
+
+    event: Any = CreateClusterEvent[name]  # Ray's annotation asks for text, which never matches.
+    global_event_system.add_callback_handler(event, lambda _: callback())

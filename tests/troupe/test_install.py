@@ -114,6 +114,7 @@ class Laptop:
         monkeypatch.setenv("PIP_CONFIG_FILE", str(Path("pip.conf").absolute()))
         monkeypatch.setattr(metadata, "version", self._version)
         monkeypatch.setattr(provider, "create", self.started.append)
+        monkeypatch.setattr(provider, "machines", lambda config: [])
         monkeypatch.setattr(Cluster, "runs", self._no_head)
         for each in metadata.distributions():
             self.has(each.name, each.version, "py3-none-any")

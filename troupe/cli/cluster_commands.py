@@ -1,5 +1,7 @@
 """The commands of a cluster's life."""
 
+import signal
+import sys
 from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
@@ -12,13 +14,16 @@ from cluster.paths import DEPLOY
 from cluster.run_folder import RunFolder
 from troupe.cli.common import find_users_modules, reporting_errors, say
 from troupe.cli.options import DownWhenDone, DryRun, ExperimentWords, OrResume
+from troupe.outlets import harmless_output
 
 if TYPE_CHECKING:
     from troupe.remote.clusters import Cluster
     from troupe.remote.submission import Submission
 
 ClusterFile = Annotated[Path, typer.Argument(metavar="CLUSTER.yaml", help="A Ray cluster file.")]
-Force = Annotated[bool, typer.Option("--force", help="Even if runs are live or not yet pulled.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Even if runs are, or may be, not yet pulled.")
+]
 
 
 class Template(StrEnum):
@@ -37,17 +42,26 @@ def _show(plan: Iterable[str]) -> None:
     print(*plan, sep="\n")
 
 
+def _exit_on_signals() -> None:
+    """As on Ctrl-C, so that no machine is left without a word. nohup still holds."""
+    for each in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(each) is not signal.SIG_IGN:
+            signal.signal(each, lambda signum, _: sys.exit(128 + signum))
+
+
 def template(where: Annotated[Template, typer.Argument(metavar="aws|gcp|machines")]) -> None:
     """Print a cluster file to begin from."""
     print((DEPLOY / f"ray/{where.value}.yaml").read_text("utf-8"), end="")
 
 
+@harmless_output()
 @reporting_errors()
 def up(file: ClusterFile, force: Force = False, dry_run: DryRun = False) -> None:
     """Start a cluster, or bring it up to date, with Prometheus and Grafana on its head."""
     cluster = _open(file)
     if dry_run:
         return _show(cluster.plan())
+    _exit_on_signals()
     cluster.up(force)
     say(f"{cluster.name} is up. Send it work by troupe submit, and end it by troupe down.")
 
@@ -125,15 +139,20 @@ def pull(
         print(f"Copy {run['name']} to {folder.path}." if dry_run else folder.path)
 
 
+@harmless_output()
 @reporting_errors()
 def down(file: ClusterFile, force: Force = False, dry_run: DryRun = False) -> None:
-    """End a cluster. It refuses while a run is live or not yet pulled."""
+    """End a cluster. It refuses while a run is live or not yet pulled.
+
+    It exits with 0 only when the cloud lists none of its machines any more.
+    """
     cluster = _open(file)
     if dry_run:
         return _show(
             [f"Check that the runs on {cluster.name} are pulled."] * (not force)
-            + ["Stop Ray on every node, and terminate those in a cloud."]
+            + ["Stop Ray on every node, and terminate those in a cloud, stopped ones too."]
         )
+    _exit_on_signals()
     cluster.down(force)
     say(f"{cluster.name} is down.")
 
