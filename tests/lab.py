@@ -26,7 +26,15 @@ from troupe import yaml_reader
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 # Under its own type it needs a file of defaults that Ray's wheel lacks.
-FAKE_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+FAKE_PROVIDER = """
+import pathlib
+from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeProvider
+class Provider(FakeMultiNodeProvider):
+    def create_node_with_resources_and_labels(self, *arguments):
+        if (pathlib.Path.home() / "no-quota").exists():
+            raise RuntimeError("The spot quota is exceeded.")
+        return super().create_node_with_resources_and_labels(*arguments)
+"""
 RAYLET = """
 import os, sys
 from ray._private import node, parameter
@@ -271,9 +279,10 @@ os.execve("/bin/bash", ["bash", "-c", command], {self.env_of("head")!r})
             "RAY_NODE_TYPE_NAME": "ray.head.default",
             "AUTOSCALER_UPDATE_INTERVAL_S": "1",
         }
+        (self.root / "head/.troupe/bundle/fake_cloud.py").write_text(FAKE_PROVIDER)
         provider = {
             "type": "external",
-            "module": FAKE_PROVIDER,
+            "module": "fake_cloud.Provider",
             "gcs_address": f"127.0.0.1:{self.port}",
         }
         provider |= dict.fromkeys(

@@ -13,10 +13,11 @@ from importlib.metadata import version
 from typing import Any
 
 from actors.errors import InputError, RunError
+from cluster.launch import autoscaler_log
 from cluster.launch.head_files import MONITOR, RUNS, JobFolder, all_jobs
 
 _DASHBOARD = f"http://127.0.0.1:{os.environ.get('TROUPE_DASHBOARD_PORT', 8265)}"
-_POLL_S = 0.25
+_POLL_S, _AUTOSCALER_ANSWER_S = 0.25, 30.0
 
 
 def _jobs() -> Any:
@@ -26,7 +27,16 @@ def _jobs() -> Any:
     return JobSubmissionClient(_DASHBOARD)
 
 
+def _warn_of_launch_errors(told: set[str]) -> None:
+    """Once for each thing that fails, since the autoscaler keeps trying."""
+    for what, cause in autoscaler_log.recent_failures().items():
+        if what not in told:
+            told.add(what)
+            print(f"{what}: {cause}", file=sys.stderr, flush=True)
+
+
 def runs() -> list[dict[str, Any]]:
+    _warn_of_launch_errors(set())  # Here, `status` and `scale` show them too.
     return [job.describe() for job in all_jobs()]
 
 
@@ -82,6 +92,7 @@ def start(job_id: str, orders: dict[str, Any], runtime_env: dict[str, Any]) -> i
                 f"Ray on the head does not take the job ({error!s:.300}). Restart it by troupe up."
             ) from error
         job.submission.write_text(submission)
+        told, has_waited = set[str](), False
         while True:
             info, is_over = client.get_job_info(submission), job.exit_status.exists()
             is_training = (
@@ -89,15 +100,30 @@ def start(job_id: str, orders: dict[str, Any], runtime_env: dict[str, Any]) -> i
             )
             time.sleep(_POLL_S)
             print(log.read(), end="", file=sys.stderr, flush=True)
-            if is_over or is_training:
+            _warn_of_launch_errors(told)
+            if is_training and not has_waited:
+                _await_autoscaler(job, told)
+                has_waited = True  # The run may have ended meanwhile, so look again.
+            elif is_over or is_training:
                 return int(job.exit_status.read_text()) if is_over else None
-            if info.status.is_terminal():
+            elif info.status.is_terminal():
                 job.expected.unlink(missing_ok=True)
                 if info.status == "STOPPED":
                     return 1
                 raise InputError(
                     f"The job did not start. Check cluster.runtime_env.\n{info.message}"
                 )
+
+
+def _await_autoscaler(job: JobFolder, told: set[str]) -> None:
+    """While the run lacks actors, give the cloud time to refuse the nodes for them."""
+    deadline, earlier = time.monotonic() + _AUTOSCALER_ANSWER_S, job.run.recent_metrics()[-1:]
+    while not told and job.is_supervised() and time.monotonic() < deadline:
+        latest = job.run.recent_metrics()[-1:]  # A resumed run begins with its old lines.
+        if latest != earlier and any(0 < m["actors_wanted"] <= m["actors"] for m in latest):
+            return
+        time.sleep(_POLL_S)
+        _warn_of_launch_errors(told)
 
 
 def abort(job_id: str) -> None:
@@ -110,8 +136,9 @@ def abort(job_id: str) -> None:
 
 def wait(job_id: str) -> int:
     """Until the job's training has ended; return its exit status."""
-    job = JobFolder(job_id)
+    job, told = JobFolder(job_id), set[str]()
     while job.is_supervised():
+        _warn_of_launch_errors(told)
         time.sleep(1)
     return int(job.exit_status.read_text()) if job.exit_status.exists() else 1
 

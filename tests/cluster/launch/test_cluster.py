@@ -88,7 +88,7 @@ def test_a3c_follows_its_nodes_and_comes_home(lab):
     run, there = lab.run_folder(NAME), ("--cluster", lab.file)
     wait_for(run, actors=2)
     lab.add("worker2")
-    wait_for(run, actors=4)
+    wait_for(run, actors=4, nodes=3)
 
     lab.cut_off("worker1")
     cut = last_metrics(run)
@@ -185,6 +185,14 @@ def test_the_autoscaler_adds_nodes_for_our_demand_and_removes_them(tmp_path):
         workers = lab.autoscaled_workers
         assert workers() == 0
         shutil.copy(TESTS / "tiny_envs.py", tmp_path)
+        (no_quota := lab.root / "head/no-quota").touch()
+        refusal = "could not start nodes of type actors: The spot quota is exceeded."
+        small_run = words(tiny("a3c", "Steady", 10**9) | {"out": "refused"})
+        assert refusal in lab.troupe("submit", lab.file, *small_run).stderr
+        assert refusal in lab.troupe("status", "--cluster", lab.file).stderr
+        lab.troupe("stop", "refused", "--cluster", lab.file)
+        no_quota.unlink()
+
         joined = {"cluster.address": f"127.0.0.1:{lab.port}", "actors.max": 2, "out": "run"}
         train = ["train", *words(tiny("impala", "Steady", 10**9, sleep_s=0.01) | joined)]
         env = lab.driver_env()
