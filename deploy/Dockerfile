@@ -1,7 +1,7 @@
 # From the checkout: docker build -f deploy/Dockerfile -t troupe .
 # Keep the image private: ale-py's wheel holds Atari ROMs.
 # Ray and ale-py have no build for Python 3.15.
-FROM python:3.14-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # KubeRay's probes need wget.
 RUN apt-get update && apt-get install -y --no-install-recommends redis-server wget \

@@ -7,7 +7,7 @@ name: troupe
 
 x-node: &node
   image: troupe
-  build: {context: .., dockerfile: deploy/Dockerfile}
+  pull_policy: never # The head builds it.
   init: true
   shm_size: 4gb
   environment:
@@ -17,6 +17,7 @@ x-node: &node
 services:
   head:
     <<: *node
+    build: {context: .., dockerfile: deploy/Dockerfile}
     command:
       - bash
       - -c
@@ -35,8 +36,15 @@ services:
     restart: unless-stopped
     depends_on: [head]
 
+  states: # It outlives the run, to tell Prometheus how that ended.
+    <<: *node
+    command: [python, -m, cluster.metrics.run_states, /runs, --host=0.0.0.0]
+    restart: unless-stopped
+    volumes: ["runs:/runs:ro"]
+    depends_on: [head]
+
   redis:
-    image: redis:7.4.2-bookworm
+    image: redis:8.10.3@sha256:1f88291b4c57bdf249f02eb085a8669889b2d2954e91d4de5118a5da6b78dd53
     user: redis
     environment:
       PASSWORD: ${TROUPE_REDIS_PASSWORD:?Export a random password}
@@ -48,14 +56,14 @@ services:
     restart: unless-stopped
 
   prometheus:
-    image: prom/prometheus:v3.5.0
+    image: prom/prometheus:v3.16.0@sha256:e04987641b57704f408e31f6373ba4138ecf27cb4a165d24aabb6c38fddd0f06
     volumes:
       - ./prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
     ports: ["127.0.0.1:9090:9090"]
 
   grafana:
-    image: grafana/grafana:11.6.0
+    image: grafana/grafana:13.3.2@sha256:81556409ba48b2b922e0adb69a2511337d8ba7578f11962eefa6149a2d815101
     environment:
       GF_SERVER_HTTP_ADDR: 0.0.0.0 # Within its container
       TROUPE_DASHBOARDS: /etc/grafana/dashboards

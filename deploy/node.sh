@@ -2,13 +2,25 @@
 # All that troupe does on a cluster's node. `troupe up` copies it there, within ~/.troupe/bundle.
 #
 #   setup [head]         Install Python, Redis and troupe's requirements; on the head, monitoring too
-#   head [OPTION...]     Start Ray, Prometheus and Grafana. Options go to `ray start`
+#   head [OPTION...]     Start Ray, Prometheus and Grafana. Options go to `ray start`, and alerts
+#                        to the URL in $TROUPE_ALERTMANAGER
 #   worker [OPTION...]   Start Ray, and join $RAY_HEAD_IP
 #   stop                 Stop what this script started, and no other Ray
 #   troupe WORD...       Run the command, among the submitted runs
 set -euo pipefail
 
-MICROMAMBA=2.3.2-0 REDIS=8.8.0 PROMETHEUS=3.5.0 GRAFANA=11.6.0
+MICROMAMBA=2.9.0-0 REDIS=8.8.0 PROMETHEUS=3.16.0 GRAFANA=13.3.2 GRAFANA_BUILD=44555861735
+if [ "$(uname -m)" = x86_64 ]; then
+  conda=64 go=amd64
+  micromamba_sha256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
+  prometheus_sha256=68727009472a2c02e1ff7f062fd5b3e637285bffc8fc2d340c76fb449d6e0f34
+  grafana_sha256=e6f06cf4ad96a4809294c2e78d3ebe6bc42a79bff36ffe35eefbe502fc19aa87
+else
+  conda=aarch64 go=arm64
+  micromamba_sha256=9f93b974adcb4d166996af969b6cd371287d1a3e52733704727884d9b74cb7a7
+  prometheus_sha256=fd8571b8162f4020232d886f17340bcf92e1722985ae3b4c1d096157826c0fbe
+  grafana_sha256=366f33263bf92a615644b129cb1f465eb32d632e48c6157c1831ca0194385a56
+fi
 
 root=$HOME/.troupe
 export PATH=$root/env/bin:$root/prometheus:$root/grafana/bin:$root/bin:$PATH PYTHONPATH=$root/bundle
@@ -25,37 +37,59 @@ cd "$root/runs"
 
 setup() {
   # `troupe up` names the laptop's 3.14, down to the patch, on which Ray's nodes must agree.
-  local version conda=64 go=amd64
+  local version
   version=$(<"$root/bundle/python-version")
   local abi=${version%.*}
   # The build's name rules out the free-threaded one, for which Ray has no wheel.
   local packages=("python=$version=*_cp${abi/./}" pip "redis-server=$REDIS")
   [ -d "$root/env/lib/python$abi" ] || rm -rf "$root/env" # Another Python's packages are of no use.
-  [ "$(uname -m)" = x86_64 ] || conda=aarch64 go=arm64
+  step "Installing Python $version and Redis"
   if ! command -v micromamba >/dev/null; then
-    curl -fsSL -o "$root/bin/micromamba" \
+    download "$root/bin/micromamba" "$micromamba_sha256" \
       "https://github.com/mamba-org/micromamba-releases/releases/download/$MICROMAMBA/micromamba-linux-$conda"
     chmod +x "$root/bin/micromamba"
   fi
   micromamba "$([ -d "$root/env/conda-meta" ] && echo install || echo create)" \
     --yes --quiet --root-prefix "$root/conda" --prefix "$root/env" \
     --override-channels --channel conda-forge "${packages[@]}"
+  step "Installing torch and the other packages, which takes minutes"
   # Without a GPU, spare the node gigabytes of CUDA.
   command -v nvidia-smi >/dev/null || python -m pip install --quiet --no-deps \
     --index-url https://download.pytorch.org/whl/cpu "$(grep ^torch= "$root/bundle/requirements.txt")" || true
   python -m pip install --quiet --only-binary :all: --requirement "$root/bundle/requirements.txt"
   [ "${1:-}" = head ] || return 0
+  step "Installing Prometheus and Grafana"
   # conda-forge's Prometheus has no web pages.
-  unpack prometheus \
+  unpack prometheus "$prometheus_sha256" \
     "https://github.com/prometheus/prometheus/releases/download/v$PROMETHEUS/prometheus-$PROMETHEUS.linux-$go.tar.gz"
-  unpack grafana "https://dl.grafana.com/oss/release/grafana-$GRAFANA.linux-$go.tar.gz"
+  unpack grafana "$grafana_sha256" \
+    "https://dl.grafana.com/grafana/release/$GRAFANA/grafana_${GRAFANA}_${GRAFANA_BUILD}_linux_$go.tar.gz"
 }
 
-# unpack PROGRAM URL, unless the node has it. Training does without.
+# `troupe up` shows these lines, and keeps the others for its log.
+step() { echo "troupe step: $1"; }
+
+# download FILE SHA256 URL. There is no such file afterwards unless it has that checksum.
+download() {
+  curl -fsSL --retry 3 -o "$1.part" "$3" || return
+  sha256sum --check --status <<<"$2  $1.part" && mv "$1.part" "$1" && return
+  rm "$1.part"
+  echo "$3 does not have the expected checksum, so it is not used." >&2
+  return 1
+}
+
+# unpack PROGRAM SHA256 URL, unless the node has that release, or its own. Training does without.
 unpack() {
-  command -v "$1" >/dev/null && return
-  mkdir -p "$root/$1"
-  curl -fsSL "$2" | tar -xz --strip-components 1 -C "$root/$1" || echo "There will be no $1." >&2
+  local folder=$root/$1 found
+  found=$(command -v "$1") || true
+  [[ -e $folder/$2 || ($found && $found != "$folder"/*) ]] && return
+  if download "$folder.tar.gz" "$2" "$3"; then
+    rm -rf "$folder" && mkdir "$folder"
+    tar -xzf "$folder.tar.gz" --strip-components 1 -C "$folder" && touch "$folder/$2"
+    rm "$folder.tar.gz"
+  else
+    step "Going on without $1, whose download failed"
+  fi
 }
 
 # A service holds the lock on its pid file for as long as it lives, so a stale id is never signalled.
@@ -104,7 +138,9 @@ setup) setup "$@" ;;
 head)
   start_ray --head --port="$port" --dashboard-host=127.0.0.1 \
     --dashboard-port="${TROUPE_DASHBOARD_PORT:-8265}" "$@"
-  start monitor Prometheus: python -m troupe monitor "$root/runs" --data "$root/monitor" || true
+  start monitor Prometheus: python -m troupe monitor "$root/runs" --data "$root/monitor" \
+    ${TROUPE_ALERTMANAGER:+--alertmanager="$TROUPE_ALERTMANAGER"} ||
+    step "Going on without monitoring, which did not start"
   ;;
 worker) start_ray --address="$RAY_HEAD_IP:$port" "$@" ;;
 stop) stop monitor && stop ray ;;

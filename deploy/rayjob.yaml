@@ -15,12 +15,12 @@ spec:
     rayVersion: 2.61.0
     authOptions: {mode: token}
     enableInTreeAutoscaling: true
-    autoscalerOptions: {idleTimeoutSeconds: 180}
+    autoscalerOptions: {version: v2, idleTimeoutSeconds: 180} # With v1, idle pods stay.
     headGroupSpec:
       rayStartParams: {num-cpus: "0", disable-usage-stats: "true"}
       template:
         metadata:
-          labels: {app: troupe}
+          labels: {app: troupe, run: pong-impala} # The dashboard and the alerts go by `run`.
           annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9464"}
         spec:
           containers:

@@ -9,6 +9,10 @@
 #   aws ssm get-parameters --query 'Parameters[].[Name,Value]' --names \
 #     /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id \
 #     /aws/service/canonical/ubuntu/server/24.04/stable/current/amd64/hvm/ebs-gp3/ami-id
+#
+# The 100 workers need a quota of 1,600 vCPUs for standard spot instances, and the head 16 for G
+# instances. A new account has far less. Ray gives the head full rights to EC2 and S3; for fewer,
+# name an IamInstanceProfile of your own in its node_config.
 cluster_name: troupe
 auth_mode: token
 max_workers: 104
@@ -18,6 +22,7 @@ idle_timeout_minutes: 3
 provider:
   type: aws
   region: us-west-2
+  availability_zone: us-west-2a # Just one, since traffic between zones is billed.
   cache_stopped_nodes: false # Terminate them; a stopped node's disk is still billed.
 auth:
   ssh_user: ubuntu
@@ -31,18 +36,32 @@ available_node_types:
       ImageId: CHANGE_ME_GPU_IMAGE
       SecurityGroupIds: &groups [CHANGE_ME_GROUP]
       BlockDeviceMappings:
-        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3, DeleteOnTermination: true}}
+  # Spot capacity comes and goes by type. Ray keeps asking for one type until it has max_workers of
+  # it, so the limits are what spreads a large run over all four.
   actors:
     min_workers: 0
-    max_workers: 100
+    max_workers: 25
     resources: {CPU: 16}
-    node_config:
+    node_config: &spot
       InstanceType: c7a.4xlarge
       ImageId: &image CHANGE_ME_IMAGE
       SecurityGroupIds: *groups
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: &disk
-        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 40, VolumeType: gp3}}
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 40, VolumeType: gp3, DeleteOnTermination: true}}
+  actors-m7a:
+    max_workers: 25
+    resources: {CPU: 16}
+    node_config: {<<: *spot, InstanceType: m7a.4xlarge}
+  actors-r7a:
+    max_workers: 25
+    resources: {CPU: 16}
+    node_config: {<<: *spot, InstanceType: r7a.4xlarge}
+  actors-c7i:
+    max_workers: 25
+    resources: {CPU: 16}
+    node_config: {<<: *spot, InstanceType: c7i.4xlarge}
   replay: # On demand, and started only for an experiment with replay.resources: {replay: 1}
     min_workers: 0
     max_workers: 4

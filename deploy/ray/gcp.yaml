@@ -8,6 +8,9 @@
 #   gcloud compute firewall-rules create troupe-nodes --network troupe --allow all --source-ranges 10.60.0.0/16
 # CHANGE_ME_GPU_FAMILY: an Ubuntu with a recent NVIDIA driver.
 #   gcloud compute images list --project ubuntu-os-accelerator-images --no-standard-images
+#
+# The 100 workers need a quota of 1,600 spot CPUs, and the head one L4 GPU. Ray gives the head's
+# service account the rights to manage all of the project's VMs and storage objects.
 cluster_name: troupe
 auth_mode: token
 max_workers: 104
@@ -42,7 +45,8 @@ available_node_types:
   actors:
     min_workers: 0
     max_workers: 100
-    resources: {CPU: 16}
+    # Ray does not look up the memory here. This is the VM's, in bytes, less Ray's own 30%.
+    resources: {CPU: 16, memory: 48000000000}
     node_config:
       machineType: t2d-standard-16
       scheduling: {provisioningModel: SPOT, instanceTerminationAction: DELETE}

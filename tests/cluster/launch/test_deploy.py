@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 from pathlib import Path
@@ -12,7 +13,7 @@ from helpers import command, tiny, words
 from ruamel.yaml import YAML
 
 import troupe
-from cluster.launch import bundles
+from cluster.launch import bundles, provider
 from cluster.paths import DEPLOY
 from cluster.run.resolution import resolve
 from troupe import experiments
@@ -43,13 +44,65 @@ def test_a_cluster_file_passes_rays_schema_and_keeps_none_of_its_unsafe_defaults
         Cluster(Path("cluster.yaml"))
 
 
+def launches(name, bundle, count):
+    """What Ray's autoscaler would start for these actors, by node type."""
+    from ray.autoscaler.v2.instance_manager.config import AutoscalingConfig
+    from ray.autoscaler.v2.scheduler import ResourceDemandScheduler, SchedulingRequest
+    from ray.autoscaler.v2.utils import ResourceRequestUtil
+
+    config = AutoscalingConfig(Cluster(filled_in(name)).config, skip_content_hash=True)
+    request = SchedulingRequest(
+        disable_launch_config_check=True,
+        node_type_configs=config.get_node_type_configs(),
+        max_num_nodes=config.get_max_num_nodes(),
+        resource_requests=ResourceRequestUtil.group_by_count(
+            [ResourceRequestUtil.make(bundle)] * count
+        ),
+    )
+    started = ResourceDemandScheduler().schedule(request).to_launch
+    return {each.instance_type: each.count for each in started}
+
+
+def test_googles_workers_start_for_actors_that_ask_for_memory_and_aws_spreads_its_spot_types():
+    assert launches("gcp", {"CPU": 1, "memory": 4e9}, 24) == {"actors": 2}
+    assert sorted(launches("aws", {"CPU": 16}, 100).values()) == [25] * 4
+    for name in ("aws", "gcp"):
+        config = Cluster(filled_in(name)).config
+        assert not list(provider.doubts(config))
+        del config["provider"]["availability_zone"]
+        config["available_node_types"]["actors"]["resources"].pop("memory", None)
+        (doubt,) = provider.doubts(config)
+        assert {"aws": "one zone", "gcp": "actors.memory_gb"}[name] in doubt
+
+
+def test_a_node_refuses_a_download_with_another_checksum(tmp_path):
+    bundles.write_node_bundle(tmp_path / ".troupe/bundle", [])
+    (tmp_path / ".troupe/bin").mkdir()
+    for name in ("bash", "chmod", "mkdir", "mv", "rm", "sha256sum", "uname"):  # No micromamba
+        (tmp_path / ".troupe/bin" / name).symlink_to(shutil.which(name))
+    curl = tmp_path / ".troupe/bin/curl"
+    curl.write_text('#!/bin/sh\nwhile [ "$1" != -o ]; do shift; done; echo other >"$2"')
+    curl.chmod(0o755)
+    env = {"HOME": str(tmp_path), "PATH": str(curl.parent)}
+    setup = ["bash", DEPLOY / "node.sh", "setup"]
+    result = subprocess.run(setup, env=env, capture_output=True, text=True)
+    assert (result.returncode, "not have the expected checksum" in result.stderr) == (1, True)
+    assert not list(curl.parent.glob("micromamba*"))
+
+
 def test_the_compose_file_is_valid_and_its_commands_and_the_rayjobs_resolve():
     secrets = {"RAY_AUTH_TOKEN": "a", "TROUPE_REDIS_PASSWORD": "b"}
     compose = ["docker-compose", "-f", DEPLOY / "compose.yaml", "config"]
     services = YAML().load(subprocess.check_output(compose, env=os.environ | secrets))["services"]
     ports = [port for service in services.values() for port in service.get("ports", [])]
     assert [port["host_ip"] for port in ports] == ["127.0.0.1"] * 2
+    assert [name for name, each in services.items() if "build" in each] == ["head"]
+    assert all(re.fullmatch(r"troupe|.*@sha256:\w{64}", s["image"]) for s in services.values())
     job, _ = YAML().load_all(DEPLOY / "rayjob.yaml")
+    spec = job["spec"]["rayClusterSpec"]
+    assert spec["autoscalerOptions"]["version"] == "v2"
+    run = spec["headGroupSpec"]["template"]["metadata"]["labels"]["run"]
+    assert f"out=/runs/{run} " in job["spec"]["entrypoint"]
     for line in (services["head"]["command"][-1], job["spec"]["entrypoint"]):
         given = line.partition("troupe train ")[2].replace("--or-resume", "").split()
         recipe, overrides = experiments.parse_words([*given, "cluster.address=serial"])
