@@ -5,7 +5,7 @@ endif
 BIN := .venv/bin
 # Wheels only, so that no compiler is needed.
 PIP := $(BIN)/python -m pip install --only-binary :all: --constraint constraints.txt
-EXTRAS := aws,cluster,envpool,export,mlflow,mujoco,s3,video,wandb,dev
+EXTRAS := aws,cluster,envpool,export,gcp,mlflow,mujoco,s3,video,wandb,dev
 # A .venv whose Python has been removed is made again, however new its stamps are.
 INPUTS := .python-version pyproject.toml constraints.txt $(if $(realpath $(BIN)/python),,no-python)
 
