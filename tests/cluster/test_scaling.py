@@ -41,6 +41,9 @@ class Cluster:
     def unplaced(self):
         return []
 
+    def alive(self):
+        return 1
+
     def report(self, wanted, unplaced):
         pass
 
