@@ -26,7 +26,7 @@ with tempfile.TemporaryDirectory() as scratch, LoopbackLab(scratch, cpus=count, 
         sent, updates = (run.now(key) - old for key, old in zip(keys, before, strict=True))
         print(
             f"An actor makes {1 / actors:,.0f} steps a second of its core. The learner can serve "
-            f"{actors / learner:,.0f}, or {actors / (learner + ray):,.0f} if Ray's transfers on its "
-            f"node share its core. For each mean of {count} gradients the node is sent "
+            f"{actors / learner:,.0f}, or {actors / (learner + ray):,.0f} if Ray's transfers on "
+            f"its node share its core. For each mean of {count} gradients the node is sent "
             f"{sent / updates / 1e6:.1f} MB."
         )

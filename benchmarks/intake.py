@@ -42,8 +42,8 @@ with tempfile.TemporaryDirectory() as scratch, LoopbackLab(scratch, cpus=16) as 
             costs = core_seconds_per_step(run, [[each] for each in learners], arguments.seconds)
             size = run.now("received_bytes") / run.now("env_steps")
             print(
-                f"{count} learners: the busiest allows {1 / max(costs) / count:,.0f} steps a second "
-                f"for each, and the idlest {1 / min(costs) / count:,.0f}. {size:,.0f} bytes a step",
+                f"{count} learners: the busiest allows {1 / max(costs) / count:,.0f} steps a "
+                f"second for each, and the idlest {1 / min(costs) / count:,.0f}. {size:,.0f} bytes a step",
                 flush=True,
             )
             if count == 1:

@@ -26,6 +26,7 @@ HINTS: list[Hint] = [
     Hint("eval.env", "eval_env evaluation_config", "Give the kwargs or wrappers that differ."),
     Hint("callbacks", "callback callbacks_class", "Give a list of functions."),
     Hint("metrics.trackers", "track wandb_project_name", "Give a list of wandb and mlflow."),
+    Hint("learner.count", "num_learners"),
     Hint("learner.device", "device cuda num_gpus num_gpus_per_learner", "Give auto, cpu or cuda."),
     Hint("actors.count", "num_env_runners num_rollout_workers num_workers"),
     Hint("actors.envs", "n_envs num_envs num_envs_per_env_runner num_envs_per_worker",

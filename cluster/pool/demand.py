@@ -49,7 +49,7 @@ class LoadMeter:
         """The load since the last one, once the same actors have worked for long enough."""
         tracker, actors = self._tracker, self._actors
         if tracker.actors != actors or (tracker.updates and not self._updates):
-            return self._restart()
+            self._restart()
         (actor, actor_s), (learner, learner_s) = map(self._busy_share, ("actor", "learner"))
         updates = tracker.updates - self._updates
         has_updates = updates >= _WINDOW_UPDATES or not tracker.updates

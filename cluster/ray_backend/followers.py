@@ -76,7 +76,8 @@ class RayFollowers:
         self._is_joined, self._wait = experiment.cluster.is_joined, placement.Wait(settings.bundle)
         env = job.setup.source.settings
         self._job = ray.put(UserObjects.of(job, env, is_private=not self._is_joined))
-        self._class: Any = ray.remote(num_cpus=0, enable_task_events=False)(RayLearner)
+        options: dict[str, Any] = {"num_cpus": 0, "enable_task_events": False}
+        self._class: Any = ray.remote(**options)(RayLearner)
         self._runtime_env = runtime_env_of(experiment) if self._is_joined else None
         # Each place outlasts its learner, so that no waiting actor can take it meanwhile.
         places = range(1, settings.count) if self._is_joined else ()

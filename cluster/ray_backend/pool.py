@@ -21,7 +21,7 @@ from cluster.metrics.tracker import Tracker
 from cluster.pool.protocol import Delivered, Event, Failure, Job, Lost, Ready, Stalled
 from cluster.ray_backend import placement
 from cluster.ray_backend.private_api import kv_delete, kv_get
-from cluster.ray_backend.remote_arrays import RayArrays
+from cluster.ray_backend.remote_arrays import RayArrays, start_averager
 from cluster.ray_backend.worker import RayWorker, UserObjects
 from learner.protocol import Order, Params
 from learner.sources.gradient_queue import HOME_STREAMS
@@ -42,6 +42,7 @@ class _Member:
     arrays: dict[ray.ObjectRef, ray.ObjectRef] = field(default_factory=dict)  # Apart, by call
     stage: Literal["unplaced", "starting", "ready", "stalled"] = "unplaced"
     node: str = ""
+    averager: Any = None  # Its node's, which so ends with the last actor there
     params: Params | None = None  # The last ones sent
     env_attributes: dict[str, Any] | None = None  # Likewise
     pulse: bytes | None = None  # It begins with the steps of its whole life.
@@ -150,6 +151,7 @@ class RayPool:
             ray.kill(member.handle)
         else:
             self._dismiss(member)
+            member.averager = None
             self._leaving.append((time.monotonic() + self._actors.timeout_s, member))
 
     def send(self, slot: int, order: Order) -> None:
@@ -215,6 +217,12 @@ class RayPool:
             return member.node != self.home or len(self._members) > HOME_STREAMS
         return self._arrays_go == "to_learners"
 
+    def _left_on_node(self, member: _Member, arrays: ray.ObjectRef) -> RayArrays:
+        if self._arrays_go == "to_a_mean" and member.averager is None:
+            beside = (each.averager for each in self._members.values() if each.node == member.node)
+            member.averager = next(filter(None, beside), None) or start_averager(member.node)
+        return RayArrays(arrays, member.node, member.node == self.home, member.averager)
+
     def _receive(self, slot: int) -> Event | None:
         member, now = self._members[slot], time.monotonic()
         arrays = member.arrays.pop(member.calls[0], None)
@@ -239,7 +247,7 @@ class RayPool:
         if member.stage == "ready":
             packet = answer.packet.open()
             if arrays is not None:
-                packet.payload.arrays = RayArrays(arrays, member.node, member.node == self.home)
+                packet.payload.arrays = self._left_on_node(member, arrays)
             return Delivered(slot, packet)
         if member.calls:
             return None  # A stalled actor has more late packets to drop.

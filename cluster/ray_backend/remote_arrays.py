@@ -5,24 +5,28 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.agent import Arrays
+from cluster.ray_backend.placement import NODE_LABEL
 
 _FETCH_TIMEOUT_S = 10.0  # Ray takes longer than this to notice that a node is gone.
 
 
-def _mean(*messages: Any) -> dict[str, Any]:
-    total = {name: array.copy() for name, array in messages[0].open().items()}
-    for message in messages[1:]:
-        for name, array in message.open().items():
-            total[name] += array
-    for array in total.values():
-        array /= len(messages)
-    return total
+class Averager:
+    def mean(self, *messages: Any) -> Arrays:
+        total = {name: array.copy() for name, array in messages[0].open().items()}
+        for message in messages[1:]:
+            for name, array in message.open().items():
+                total[name] += array
+        for array in total.values():
+            array /= len(messages)
+        return total
 
 
-_mean_on_a_node = ray.remote(num_cpus=0, max_retries=0, enable_task_events=False)(_mean)
+def start_averager(node: str) -> Any:
+    """It ends when the last handle of it is dropped."""
+    options: dict[str, Any] = {"num_cpus": 0, "max_restarts": -1, "enable_task_events": False}
+    return ray.remote(label_selector={NODE_LABEL: node}, **options)(Averager).remote()
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class RayArrays:
     reference: ray.ObjectRef
     node: str
     is_home: bool
+    averager: Any = None  # That node's
 
     def fetch(self) -> Arrays | None:
         try:
@@ -42,8 +47,5 @@ class RayArrays:
         return bool(ray.wait([self.reference], timeout=0)[0])
 
     def mean_with(self, others: Sequence[Self]) -> Self:
-        # Softly, or the task would wait for ever for a node that is gone.
-        there = NodeAffinitySchedulingStrategy(self.node, soft=True)
         references = [each.reference for each in (self, *others)]
-        task = _mean_on_a_node.options(scheduling_strategy=there)
-        return replace(self, reference=task.remote(*references))
+        return replace(self, reference=self.averager.mean.remote(*references))

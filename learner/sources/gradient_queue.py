@@ -54,6 +54,8 @@ class GradientQueue(PacketQueue):
         self._nodes.pop(actor, None)
         for each in (*self._filling.values(), *self._averaging):
             each.actors = [other for other in each.actors if other != actor]
+        # Their node may be gone, and then their mean would never come.
+        self._averaging = [each for each in self._averaging if each.actors]
 
     def take(self, version: int) -> list[Any] | None:
         while arrived := self._next():

@@ -50,7 +50,7 @@ class _Store(distributed.Store):
             time.sleep(_STORE_PAUSE_S)
         return value
 
-    def wait(self, keys: list[str], *_: Any) -> None:  # type: ignore[override]
+    def wait(self, keys: list[str], *_: Any) -> None:
         for key in keys:
             self.get(key)
 
