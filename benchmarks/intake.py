@@ -43,7 +43,8 @@ with tempfile.TemporaryDirectory() as scratch, LoopbackLab(scratch, cpus=16) as 
             size = run.now("received_bytes") / run.now("env_steps")
             print(
                 f"{count} learners: the busiest allows {1 / max(costs) / count:,.0f} steps a "
-                f"second for each, and the idlest {1 / min(costs) / count:,.0f}. {size:,.0f} bytes a step",
+                f"second for each, and the idlest {1 / min(costs) / count:,.0f}. "
+                f"A step is {size:,.0f} bytes.",
                 flush=True,
             )
             if count == 1:

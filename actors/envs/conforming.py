@@ -51,6 +51,8 @@ def _numeric(value: Any) -> NDArray | None:
 
 def numbers(value: Any, field: str, shape: Shape = ()) -> NDArray:
     """One number for each env. It may come in an array of its own."""
+    if type(value) is np.ndarray and value.shape == shape and value.dtype.kind in "biuf":
+        return value.copy()
     array = _numeric(value)
     if array is None or array.size != (shape[0] if shape else 1):
         wanted = f"one number for each of {shape[0]} envs" if shape else "one number"
@@ -59,6 +61,8 @@ def numbers(value: Any, field: str, shape: Shape = ()) -> NDArray:
 
 
 def flags(value: Any, field: str, shape: Shape = ()) -> NDArray:
+    if type(value) is np.ndarray and value.shape == shape and value.dtype.kind == "b":
+        return value.copy()
     with suppress(Misfit):
         array = numbers(value, field, shape)
         if array.dtype == bool or ((array == 0) | (array == 1)).all():

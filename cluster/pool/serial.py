@@ -10,6 +10,8 @@ from actors.timing import Stopwatch, actor_watch
 from cluster.pool.protocol import Delivered, Event, Failure, Job, Lost, Ready, serve
 from learner.protocol import Abandoned, Actor, Order
 
+_CHECK_S = 0.01  # Asking on every step would cost a tenth of a cheap env's time.
+
 
 class SerialPool:
     def __init__(self, job: Job, should_stop: Callable[[], bool]) -> None:
@@ -57,7 +59,7 @@ class SerialPool:
             self.retire(slot)
 
     def _take_turn(self) -> list[Event]:
-        slot, work = self._work.popleft()
+        (slot, work), self._check_at = self._work.popleft(), 0.0
         try:
             if isinstance(work, Order):
                 packet = serve(self._actors[slot], work.params, work.task)
@@ -73,5 +75,7 @@ class SerialPool:
             return [Lost(slot, Failure.of(error))]
 
     def _on_step(self) -> None:
-        if self._should_stop():
-            raise Abandoned
+        if (now := time.monotonic()) >= self._check_at:
+            self._check_at = now + _CHECK_S
+            if self._should_stop():
+                raise Abandoned
