@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import pairwise, starmap
 from typing import Any, Protocol
 
 import torch
@@ -36,8 +37,8 @@ class Group:
         self, rank: int = 0, size: int = 1, collectives: Collectives | None = None
     ) -> None:
         self.rank, self.size, self._collectives = rank, size, collectives
-        # Takes the leader's plan for an update, and gives it to every member.
-        self.relay: Callable[[Any], Any] = lambda plan: plan
+        # The leader passes it each member's plan for an update, and each member gets its own.
+        self.relay: Callable[[Sequence[Any]], Any] = lambda plans: plans[0]
         self._buffers: dict[int, Tensor] = {}
         self._calls: Counter[object] = Counter()
 
@@ -46,9 +47,10 @@ class Group:
         with _current.set(self):
             yield
 
-    def share(self, total: int) -> range:
-        """This learner's part of so many things."""
-        return range(total * self.rank // self.size, total * (self.rank + 1) // self.size)
+    def shares(self, total: int) -> list[range]:
+        """Each member's part of so many things."""
+        bounds = (total * rank // self.size for rank in range(self.size + 1))
+        return list(starmap(range, pairwise(bounds)))
 
     def is_due(self, key: object, every: int) -> bool:
         """True on every so many calls with this key, for all members at once."""

@@ -40,7 +40,7 @@ class Status:
             "Score": score,
             "Steps": f"{steps_taken(now):,}, lately {self.steps_per_second:,.0f} a second",
             "Actors": f"{now.get('actors', 0)} alive of {now.get('actors_wanted', '?')} wanted; "
-            f"{now.get('actors_idle', 0)} idle; {now.get('actor_restarts', 0)} replaced so far",
+            f"{now.get('actors_idle') or 0} idle; {now.get('actor_restarts', 0)} replaced so far",
             "Learners": (now.get("learners", 1) > 1 or now.get("learner_restarts"))
             and f"{now['learners']} at work; {now['learner_restarts']} losses so far",
             **{

@@ -18,6 +18,7 @@ from cluster.launch.head_files import MONITOR, RUNS, JobFolder, all_jobs
 
 _DASHBOARD = f"http://127.0.0.1:{os.environ.get('TROUPE_DASHBOARD_PORT', 8265)}"
 _POLL_S, _AUTOSCALER_ANSWER_S = 0.25, 30.0
+_MANY_ACTORS = 3  # For fewer, it is not worth waiting to hear whether any is idle.
 
 
 def _jobs() -> Any:
@@ -116,14 +117,20 @@ def start(job_id: str, orders: dict[str, Any], runtime_env: dict[str, Any]) -> i
 
 
 def _await_autoscaler(job: JobFolder, told: set[str]) -> None:
-    """While the run lacks actors, give the cloud time to refuse the nodes for them."""
+    """Give the cloud time to refuse nodes, and the run time to find that actors are idle."""
     deadline, earlier = time.monotonic() + _AUTOSCALER_ANSWER_S, job.run.recent_metrics()[-1:]
     while not told and job.is_supervised() and time.monotonic() < deadline:
         latest = job.run.recent_metrics()[-1:]  # A resumed run begins with its old lines.
-        if latest != earlier and any(0 < m["actors_wanted"] <= m["actors"] for m in latest):
+        if latest != earlier and any(map(_has_settled, latest)):
             return
         time.sleep(_POLL_S)
         _warn_of_launch_errors(told)
+
+
+def _has_settled(metrics: dict[str, Any]) -> bool:
+    wanted = metrics["actors_wanted"]
+    is_known = wanted < _MANY_ACTORS or metrics["actors_idle"] is not None
+    return 0 < wanted <= metrics["actors"] and is_known
 
 
 def abort(job_id: str) -> None:

@@ -42,7 +42,8 @@ class Tracker:
         self.env_steps = self.trained_steps = self.updates = self.episodes = 0
         self.actor_restarts = self.dropped_packets = self.sent_bytes = self.received_bytes = 0
         self.actors = self.actors_wanted = self.actors_unplaced = self.gpu_memory_bytes = 0
-        self.open_orders = self.actors_idle = self.learner_restarts = 0
+        self.open_orders = self.learner_restarts = 0
+        self.actors_idle: int | None = None  # Until it has been measured
         self.learners = self.nodes = 1
         self.steps_in_progress: Callable[[], int] = int
         self.return_mean: float | None = None

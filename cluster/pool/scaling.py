@@ -61,7 +61,7 @@ class Scaler:
     def count(self) -> None:
         tracker, alive = self._tracker, len(self.supervisor.alive)
         if (alive, self._count) != (tracker.actors, tracker.actors_wanted):
-            tracker.actors, tracker.actors_wanted, tracker.actors_idle = alive, self._count, 0
+            tracker.actors, tracker.actors_wanted, tracker.actors_idle = alive, self._count, None
             # On a cluster, some of those wanted may never come.
             if playing := alive if self._nodes else self._count:
                 tracker.cover(self._setup.settings.scored_envs(playing * self._setup.copies))
@@ -73,7 +73,7 @@ class Scaler:
         elif now - self._too_few_at < _MEMORY_S and not self._turns:
             needed = max(needed, self._too_few + 1)
         idle = max(0, load.actors - needed) if load.actors > _SLACK * needed else 0
-        self._tracker.actors_idle = idle
+        self._tracker.actors_idle = idle if load.updates else None
         if self._follows and idle:
             log.info("The learner keeps only %d actors busy, so %d are released.", needed, idle)
         elif idle and self._nodes and not self._has_warned:

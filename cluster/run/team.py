@@ -6,7 +6,7 @@ Any number of them make the same update, so training goes on while lost ones are
 import logging
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -117,10 +117,10 @@ class Team:
             log.info("%d of %d learners are at work again.", size, self._settings.count)
         self._needs_all = False
 
-    def _announce(self, plan: Any) -> Any:
-        for member in self._members:
+    def _announce(self, plans: Sequence[Any]) -> Any:
+        for member, plan in zip(self._members, plans[1:], strict=True):
             member.call("update", plan)
-        return plan
+        return plans[0]
 
     def _check(self) -> None:
         if self._should_stop():

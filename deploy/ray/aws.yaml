@@ -30,12 +30,12 @@ auth:
 head_node_type: head
 available_node_types:
   head:
-    resources: {CPU: 0} # Its cores are for the learner and the replay.
+    resources: {CPU: 0, GPU: 1} # Its cores are for the learner and the replay.
     node_config:
       InstanceType: g6.4xlarge
-      ImageId: CHANGE_ME_GPU_IMAGE
+      ImageId: &gpu_image CHANGE_ME_GPU_IMAGE
       SecurityGroupIds: &groups [CHANGE_ME_GROUP]
-      BlockDeviceMappings:
+      BlockDeviceMappings: &large_disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3, DeleteOnTermination: true}}
   # Spot capacity comes and goes by type. Ray keeps asking for one type until it has max_workers of
   # it, so the limits are what spreads a large run over all four.
@@ -62,6 +62,14 @@ available_node_types:
     max_workers: 25
     resources: {CPU: 16}
     node_config: {<<: *spot, InstanceType: c7i.4xlarge}
+  learners: # On demand. For several learners, raise both max_workers by learner.count - 1.
+    max_workers: 0
+    resources: {CPU: 4, GPU: 1}
+    node_config:
+      InstanceType: g6.xlarge
+      ImageId: *gpu_image
+      SecurityGroupIds: *groups
+      BlockDeviceMappings: *large_disk
   replay: # On demand, and started only for an experiment with replay.resources: {replay: 1}
     min_workers: 0
     max_workers: 4

@@ -30,7 +30,7 @@ head_node_type: head
 available_node_types:
   head:
     resources: {CPU: 0, GPU: 1} # Its cores are for the learner and the replay.
-    node_config:
+    node_config: &with_gpu
       machineType: g2-standard-16
       scheduling: {onHostMaintenance: TERMINATE}
       networkInterfaces: &network
@@ -57,6 +57,10 @@ available_node_types:
           initializeParams:
             diskSizeGb: 40
             sourceImage: projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-amd64
+  learners: # On demand. For several learners, raise both max_workers by learner.count - 1.
+    max_workers: 0
+    resources: {CPU: 4, GPU: 1, memory: 11000000000}
+    node_config: {<<: *with_gpu, machineType: g2-standard-4}
   replay: # On demand, and started only for an experiment with replay.resources: {replay: 1}
     min_workers: 0
     max_workers: 4

@@ -175,10 +175,9 @@ class BatchLearner[S]:
     def _next_batch(self) -> Any | None:
         """This learner's share of it, if every learner has its own."""
         group = current_group()
-        ticket = None if group.rank else self.source.take(self.version)
-        if ticket is None and not group.rank:
+        if (tickets := () if group.rank else self.source.take(self.version)) is None:
             return None
-        ticket, self.source.steps = group.relay((ticket, self.source.steps))
+        ticket, self.source.steps = group.relay([(each, self.source.steps) for each in tickets])
         batch = self.source.load(ticket)
         if not group.all(batch is not None):
             return None

@@ -11,7 +11,7 @@ from learner.batches import unjoined
 from learner.checkpoints import State
 from learner.protocol import Packet
 from learner.sources.flow_control import ORDERS_PER_ACTOR
-from learner.sources.packet_queue import PacketQueue
+from learner.sources.packet_queue import PacketQueue, Ticket
 from learner.sources.protocol import RemoteArrays
 
 # The actors on the learner's own node are averaged in this many sets, once there are more.
@@ -57,12 +57,12 @@ class GradientQueue(PacketQueue):
         # Their node may be gone, and then their mean would never come.
         self._averaging = [each for each in self._averaging if each.actors]
 
-    def take(self, version: int) -> list[Any] | None:
+    def take(self, version: int) -> list[Ticket] | None:
         while arrived := self._next():
             packets, arrays = arrived
             if version - min(packet.version for packet in packets) <= self._bound():
                 self._begin(packets, version)
-                return [arrays]
+                return [[(arrays, None)]]
             self._dropped += len(packets)
         return None
 

@@ -1,5 +1,6 @@
 """Batches made of the actors' own packets."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
@@ -10,6 +11,8 @@ from learner.group import current_group
 from learner.protocol import Packet
 from learner.sources.flow_control import FlowControl
 from learner.sources.protocol import feed, fetched
+
+type Ticket = list[tuple[Any, slice | None]]  # Packets' arrays, and which of their envs to take
 
 
 class PacketQueue:
@@ -47,19 +50,28 @@ class PacketQueue:
     def forget(self, actor: int) -> None:
         self._flow.forget(actor)
 
-    def take(self, version: int) -> list[Any] | None:
-        return self._begin(packets, version) if (packets := self._flow.take()) else None
+    def take(self, version: int) -> list[Ticket] | None:
+        if not (packets := self._flow.take()):
+            return None
+        self._begin(packets, version)
+        arrays, envs, group = [each.payload.arrays for each in packets], self._envs, current_group()
+        if group.size == 1:
+            return [[(each, None) for each in arrays]]
+        return [
+            [
+                (arrays[n], slice(max(0, share.start - n * envs), share.stop - n * envs))
+                for n in range(share.start // envs, math.ceil(share.stop / envs))
+            ]
+            for share in group.shares(len(arrays) * envs)
+        ]
 
-    def load(self, ticket: list[Any]) -> Any | None:
-        if (group := current_group()).size == 1:
-            parts = list(map(fetched, ticket))
-        else:
-            share, envs, parts = group.share(len(ticket) * self._envs), self._envs, []
-            for number in range(share.start // envs, (share.stop - 1) // envs + 1):
-                own = slice(max(0, share.start - number * envs), share.stop - number * envs)
-                arrays = fetched(ticket[number])
-                parts.append(arrays and {name: array[:, own] for name, array in arrays.items()})
-        return self._join(parts, self._policy.flat.device) if all(parts) else None
+    def load(self, ticket: Ticket) -> Any | None:
+        parts = []
+        for where, envs in ticket:
+            if (arrays := fetched(where)) is None:
+                return None
+            parts.append({name: each[:, envs] for name, each in arrays.items()} if envs else arrays)
+        return self._join(parts, self._policy.flat.device)
 
     def done(self, results: dict[str, Any]) -> dict[str, Any]:
         packets, self._taken = self._taken, []
@@ -81,7 +93,6 @@ class PacketQueue:
     def close(self) -> None:
         """It holds nothing but memory."""
 
-    def _begin(self, packets: list[Packet], version: int) -> list[Any]:
+    def _begin(self, packets: list[Packet], version: int) -> None:
         self._taken, self._version = packets, version
         feed(self._policy.reward_scale, [packet.payload.return_moments for packet in packets])
-        return [packet.payload.arrays for packet in packets]

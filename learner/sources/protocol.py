@@ -59,11 +59,11 @@ class BatchSource(Protocol):
 
     def forget(self, actor: int) -> None: ...
 
-    def take(self, version: int) -> Any | None:
-        """A ticket for the next batch, if that is due. Of several learners, the first calls it."""
+    def take(self, version: int) -> Sequence[Any] | None:
+        """If the next batch is due, a ticket for each learner's share. The first one calls it."""
 
     def load(self, ticket: Any) -> Any | None:
-        """This learner's share of that batch, unless it cannot be had."""
+        """The share that a ticket stands for, unless it cannot be had."""
 
     def done(self, results: dict[str, Any]) -> dict[str, Any]:
         """Take what is meant for it out of the update's results, and add its own metrics."""

@@ -19,6 +19,9 @@ from learner.sources.protocol import feed
 from replay_server.errors import ReplayError
 from replay_server.limiter import Limiter
 
+# How many to sample, the importance weights' exponent, and where the replay is
+type Ticket = tuple[int, float, Sequence[Any]]
+
 
 class Place(NamedTuple):
     """An actor's place among those alive, the run's steps so far, and where the replay is."""
@@ -81,15 +84,17 @@ class ReplaySource:
         feed(self._policy.reward_scale, [payload.return_moments])
         feed(self._policy.normalizer, [payload.observation_moments])
 
-    def take(self, version: int) -> tuple[float, Sequence[Any]] | None:
-        """The ticket is the importance weights' exponent, and where the replay is."""
-        may_sample = self._limiter.may_sample()
-        return (self._settings.beta(self._inserted), self._shards) if may_sample else None
+    def take(self, version: int) -> list[Ticket] | None:
+        if not self._limiter.may_sample():
+            return None
+        settings = self._settings
+        shares, beta = current_group().shares(settings.batch_size), settings.beta(self._inserted)
+        return [(len(share), beta, self._shards) for share in shares]
 
-    def load(self, ticket: tuple[float, Sequence[Any]]) -> Batch | None:
-        (beta, shards), group, started = ticket, current_group(), time.perf_counter()
+    def load(self, ticket: Ticket) -> Batch | None:
+        (size, beta, shards), group, started = ticket, current_group(), time.perf_counter()
         self.client.follow(shards)
-        self._fetcher.take_share(len(group.share(self._settings.batch_size)))
+        self._fetcher.take_share(size)
         batch = self._sample(beta)
         if group.size > 1 and self._settings.prioritized:
             # The weights are relative to the largest, which may be another learner's.

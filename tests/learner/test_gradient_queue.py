@@ -45,8 +45,8 @@ def queue_of(nodes):
 
 def applied(queue):
     gradients = []
-    while ticket := queue.take(0):
-        if parts := queue.load(ticket):
+    while tickets := queue.take(0):
+        if parts := queue.load(*tickets):
             gradients.append((parts[0]["gradient"], queue.done({})["gradients_per_update"]))
     return gradients
 

@@ -96,6 +96,9 @@ def resume(run: str, words: list[str], file: Path, down_when_done: bool, dry_run
 
 
 def _send(submission: Submission, cluster: Cluster, down_when_done: bool, dry_run: bool) -> None:
+    from troupe.remote.capacity import require_room_for_learners
+
+    require_room_for_learners(submission.experiment, cluster.config)
     if dry_run:
         ending = ["End the cluster once all its runs are mirrored or pulled."] * down_when_done
         return _show([*submission.plan(), *ending])

@@ -47,7 +47,7 @@ class Submission:
             self._prepare(lifted)
 
     def _prepare(self, lifted: dict[str, str]) -> None:
-        given = validate(self.tree)
+        self.experiment = given = validate(self.tree)
         given.stop.require_limit()
         if not self.name.isprintable() or self.name in ("", ".", ".."):
             raise InputError(f"out: {self.name!r} cannot name a run. Choose another.")

@@ -9,12 +9,17 @@ import torch
 from helpers import finish, last_metrics, start, tiny, train, wait_until, words
 
 import troupe
+from cluster.config.validation import validate
+from cluster.paths import DEPLOY
 from cluster.run import resources
 from cluster.run_folder import RunFolder
 from learner.algorithms.impala import ImpalaLearner
 from learner.group import current_group
 from learner.sources import prefetch
 from replay_server.client import ReplayClient
+from troupe import yaml_reader
+from troupe.experiments import override
+from troupe.remote.capacity import require_room_for_learners
 
 # Five envs and episodes of random lengths, so that shares are uneven in width and in valid steps
 UNEVEN = {"actors.envs": 5, "algorithm.batch_steps": 160, "network.precision": "float32"}
@@ -61,7 +66,7 @@ def test_learners_that_share_a_prioritised_sample_make_the_updates_of_one(monkey
     def draw_once(client, size, beta):
         """The first run's one sample, of which a learner gets its share as the replay gives it."""
         drawn.append(drawn[0] if drawn else sample(client, size, beta))
-        rows = list(current_group().share(32))
+        rows = list(current_group().shares(32)[current_group().rank])
         data, ids = {k: v[rows] for k, v in drawn[0].data.items()}, drawn[0].ids[rows]
         chances = np.linspace(0.01, 0.5, 32)[rows]
         return type(drawn[0])(data, ids, np.float32((chances.min() / chances) ** beta), chances)
@@ -184,3 +189,21 @@ def test_on_ray_they_keep_to_loopback_and_a_killed_one_is_replaced(tmp_path):
     result = finish(driver)
     assert result.returncode == 143, result.stderr
     assert last_metrics(tmp_path / "run")["return_mean"] > 0.9
+
+
+@pytest.mark.parametrize("cloud", ["aws", "gcp"])
+def test_learners_that_a_cluster_file_has_no_room_for_are_refused_before_any_is_rented(cloud):
+    config = yaml_reader.read_file(DEPLOY / f"ray/{cloud}.yaml")
+
+    def check(more):
+        require_room_for_learners(validate(override({}, tiny("ppo", "Cue") | more)), config)
+
+    config["available_node_types"]["learners"]["max_workers"] = 3
+    check({"learner.count": 4})
+    check({"learner.count": 4, "learner.device": "cpu", "learner.threads": 16})
+    with pytest.raises(troupe.InputError, match=r"1 CPU and 1 GPU each.*room for 4"):
+        check({"learner.count": 5, "algorithm.batch_steps": 512})
+    with pytest.raises(troupe.InputError, match=r"17 CPU each.*room for 1"):
+        check({"learner.count": 2, "learner.device": "cpu", "learner.threads": 17})
+    with pytest.raises(troupe.InputError, match="cannot be split"):
+        check({"learner.count": 2, "algorithm.batch_steps": 16})
