@@ -1,7 +1,7 @@
 """`actors.count: auto` with `actors.max=64` and a slow learner, on Ray's fake node provider.
 
 Once it has settled, the run is scaled to twice as many actors, which gives the best rate. The
-actors needed are that rate over one actor's. Then they are given back to `auto`, by a resume.
+actors needed are that rate over one actor's. Then a resume gives them back to `auto`.
 """
 
 import argparse

@@ -1,8 +1,9 @@
 """Algorithms that are changed just enough to measure one thing."""
 
 import time
+from dataclasses import replace
 
-from learner.algorithms import apex, dqn, impala, ppo
+from learner.algorithms import a2c, a3c, apex, dqn, impala, ppo
 from learner.base.actor import UnrollActor
 from learner.protocol import Algorithm, Order, Params
 
@@ -14,10 +15,14 @@ class RepeatingActor(UnrollActor):
 
     def collect(self, task):
         self.packet_once = self.packet_once or super().collect(task)
-        return self.packet_once
+        return replace(self.packet_once, version=self._version)
 
 
 class RepeatingPPOActor(RepeatingActor, ppo.PPOActor):
+    pass
+
+
+class RepeatingGradientActor(RepeatingActor, a2c.GradientActor):
     pass
 
 
@@ -87,6 +92,7 @@ class TimedLearner(dqn.DQNLearner):
 
 Intake = Algorithm(impala.ImpalaSettings, RepeatingActor, IdleLearner)
 RepeatedPPO = Algorithm(ppo.PPOSettings, RepeatingPPOActor, ppo.PPOLearner)
+RepeatedA3C = Algorithm(a3c.A3CSettings, RepeatingGradientActor, a3c.A3CLearner)
 RestingApex = Algorithm(apex.ApexSettings, RestingActor, dqn.DQNLearner)
 Sleeping = Algorithm(impala.ImpalaSettings, UnrollActor, SleepingLearner)
 Filling = Algorithm(apex.ApexSettings, FillingActor, TimedLearner)

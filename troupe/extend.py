@@ -19,7 +19,7 @@ from learner.base.learner import BatchLearner
 from learner.base.learner import BatchLearner as UnrollLearner
 from learner.base.settings import ActorCriticSettings, OffPolicySettings, UnrollSettings
 from learner.batches import Batch, forward_over, outcomes_of
-from learner.losses import explained_variance, policy_gradient_loss
+from learner.losses import batch_mean, explained_variance, policy_gradient_loss
 from learner.protocol import (
     Actor,
     ActorContext,

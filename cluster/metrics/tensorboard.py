@@ -20,6 +20,7 @@ _GROUPS = {
     "time": ("seconds",),
     "system": (
         *("actors", "actors_wanted", "actors_unplaced", "actor_restarts", "dropped_packets"),
+        *("actors_idle", "nodes", "learners", "learner_restarts"),
         *("sent_bytes", "received_bytes", "gpu_memory_bytes", "checkpoint_age_seconds"),
     ),
 }

@@ -32,7 +32,8 @@ class Scaler:
         self._pool, self._nodes, self._tracker = pool, nodes, tracker
         self._setup, self._controls, self._on_scale = resolved.setup, controls, on_scale
         self._count, self._follows = int(resolved.experiment.actors.count), resolved.most_actors > 0
-        self._reviewed_at, self._meter, plan = -_REVIEW_S, LoadMeter(tracker), resolved.plan
+        self._reviewed_at, plan = -_REVIEW_S, resolved.plan
+        self._meter = LoadMeter(tracker, resolved.experiment.learner.count)
         takes_turns = plan.shared_out and plan.learner == "takes_turns"
         self._turns = plan.useful_actors(resolved.setup.copies) if takes_turns else None
         # Until it has been measured, `auto` takes what the cluster has already.
@@ -75,7 +76,7 @@ class Scaler:
         idle = max(0, load.actors - needed) if load.actors > _SLACK * needed else 0
         self._tracker.actors_idle = idle if load.updates else None
         if self._follows and idle:
-            log.info("The learner keeps only %d actors busy, so %d are released.", needed, idle)
+            log.info("Scaling down to %d actors, which are enough for the learner.", needed)
         elif idle and self._nodes and not self._has_warned:
             self._has_warned = True
             log.warning(

@@ -74,8 +74,7 @@ class RayFollowers:
     ) -> None:
         self.host, self._settings = host, (settings := experiment.learner)
         self._is_joined, self._wait = experiment.cluster.is_joined, placement.Wait(settings.bundle)
-        env = job.setup.source.settings
-        self._job = ray.put(UserObjects.of(job, env, is_private=not self._is_joined))
+        self._job = job
         options: dict[str, Any] = {"num_cpus": 0, "enable_task_events": False}
         self._class: Any = ray.remote(**options)(RayLearner)
         self._runtime_env = runtime_env_of(experiment) if self._is_joined else None
@@ -86,16 +85,18 @@ class RayFollowers:
             stack.callback(remove_placement_group, place)
 
     def start(self, number: int) -> FollowerHandle:
-        device = self._settings.device
+        device, env = self._settings.device, self._job.setup.source.settings
+        # Packed anew, since the replay may have moved.
+        job = UserObjects.of(self._job, env, is_private=not self._is_joined)
         if not self._is_joined:
             visible = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
-            return _Handle(self._class.remote(), self._job, device_of(device, number), visible)
+            return _Handle(self._class.remote(), job, device_of(device, number), visible)
         placed = self._class.options(
             num_gpus=self._settings.bundle.get("GPU", 0),
             runtime_env=self._runtime_env,
             scheduling_strategy=PlacementGroupSchedulingStrategy(self._places[number]),
         )
-        return _Handle(placed.remote(), self._job, device.partition(":")[0], {})
+        return _Handle(placed.remote(), job, device.partition(":")[0], {})
 
     def report_wait(self, missing: int) -> None:
         if self._is_joined:

@@ -129,7 +129,8 @@ class RayPool:
     def start(self, slot: int, life: int, node: str = "") -> None:
         key, worker = f"troupe-pulse-{uuid.uuid4().hex}", self._worker
         if node and not self._is_private:
-            worker = worker.options(num_cpus=0, label_selector={placement.NODE_LABEL: node})
+            there = {placement.NODE_LABEL: node}
+            worker = worker.options(num_cpus=0, num_gpus=self._actors.gpus, label_selector=there)
         elif self.avoided:
             elsewhere = f"!in({','.join(self.avoided)})"
             worker = worker.options(label_selector={placement.NODE_LABEL: elsewhere})

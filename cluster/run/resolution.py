@@ -104,6 +104,8 @@ def resolve(
     given_values = given.model_dump(include={"actors", "learner", "replay"})
     machine_keys = [key for key in _MACHINE_KEYS if at(given_values, key.split(".")) == "auto"]
     computing: dict[str, Any] = {"precision": network.precision, "cuda_graphs": learner.cuda_graphs}
+    if given.cluster.address == "serial" and learner.count > 1:
+        computing["cuda_graphs"] = False  # A process can record only one at a time.
     setup = Setup(algorithm, source, spec, given.seed, int(actors.envs), **computing)
     follows = given.cluster.is_joined and given.actors.count == "auto"
     most_actors = (plan.useful_actors(setup.copies) or MAX_ACTORS) if follows else 0

@@ -168,7 +168,8 @@ def run_training(
                 if followers:
                     team = Team(learner, followers, experiment.learner, tracker, ending.cannot_wait)
                     stack.callback(team.close)
-                    scaler.adjust()  # So that the actors start meanwhile.
+                    if not experiment.cluster.is_joined:  # There they might take a learner's place.
+                        scaler.adjust()  # So that the actors start meanwhile.
                     team.assemble()
                     update = team.update
                 run_loop(

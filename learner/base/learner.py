@@ -97,7 +97,7 @@ class BatchLearner[S]:
         """
         steps = steps | {key: batch[key][:-1] for key in ("observations", "first") if key in batch}
         steps |= {name: batch[name] for name in ("actions", "valid", "state") if name in batch}
-        metrics, is_graphed = {}, self.trainers["policy"].backward.is_on
+        metrics, is_graphed = {}, current_group().all(self.trainers["policy"].backward.is_on)
         parts = minibatches(steps, size, epochs, self.rng, keep_invalid=is_graphed)
         for count, part in enumerate(parts, 1):
             metrics = self.train(part) | ({"minibatches": count} if until else {})

@@ -1,6 +1,7 @@
 """Gradients that are applied as they arrive, singly or as the mean of one node's."""
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from learner.sources.protocol import RemoteArrays
 
 # The actors on the learner's own node are averaged in this many sets, once there are more.
 HOME_STREAMS = 4
+_MEAN_TIMEOUT_S = 60.0
 
 
 @dataclass
@@ -25,6 +27,7 @@ class _Set:
     packets: list[Packet] = field(default_factory=list)
     actors: list[int] = field(default_factory=list)  # Those that are still alive
     mean: RemoteArrays | None = None
+    due_at: float = 0.0  # When to stop waiting for it
 
 
 class GradientQueue(PacketQueue):
@@ -66,6 +69,11 @@ class GradientQueue(PacketQueue):
             self._dropped += len(packets)
         return None
 
+    def load(self, ticket: Ticket) -> Any | None:
+        if (batch := super().load(ticket)) is None:
+            self._dropped += len(self._taken)
+        return batch
+
     def done(self, results: dict[str, Any]) -> dict[str, Any]:
         counts = {"max_staleness": self._bound(), "dropped_gradients": self._dropped}
         return super().done(results | counts | {"gradients_per_update": len(self._taken)})
@@ -82,9 +90,10 @@ class GradientQueue(PacketQueue):
             actors = sum(each == node for each in self._nodes.values())
             if len(filling.packets) >= math.ceil(actors / (HOME_STREAMS if first.is_home else 1)):
                 filling.mean = first.mean_with(others) if others else first
+                filling.due_at = time.monotonic() + _MEAN_TIMEOUT_S
                 self._averaging.append(self._filling.pop(node))
         for number, each in enumerate(self._averaging):
-            if each.mean and each.mean.is_ready():
+            if each.mean and (each.mean.is_ready() or time.monotonic() > each.due_at):
                 del self._averaging[number]
                 for actor in each.actors:
                     self._flow.answered(actor)

@@ -93,9 +93,9 @@ class TorchCollectives:
             backends["cpu"] = gloo(self._stores[0], rank, size, options)
             if self._device.type == "cuda":
                 _configure_nccl(host)
-                nccl: Any = distributed.ProcessGroupNCCL
-                backends["cuda"] = nccl(self._stores[1], rank, size, timeout)
-                with torch.cuda.device(self._device):  # It connects on first use.
+                with torch.cuda.device(self._device):
+                    backends["cuda"] = open_nccl(self._stores[1], rank, size, timeout, self._device)
+                    # It may connect only on first use, and that cannot be cut short.
                     backends["cuda"].allreduce([torch.zeros(1, device=self._device)]).wait()
 
         connecting = _in_the_background(connect)
@@ -155,6 +155,15 @@ class TorchCollectives:
             finish()
         except RuntimeError as error:
             raise LostLearner(_first_line(error)) from error
+
+
+def open_nccl(
+    store: distributed.Store, rank: int, size: int, timeout: timedelta, device: torch.device
+) -> Any:
+    nccl: Any = distributed.ProcessGroupNCCL
+    options = nccl.Options()
+    options._timeout = timeout
+    return nccl(store, rank, size, options, device)
 
 
 def _first_line(error: Exception) -> str:

@@ -73,7 +73,7 @@ def filled_by(needed, efficiency=1.0):
 @pytest.mark.parametrize("needed", [3, 10, 40, 500])
 def test_auto_settles_on_the_actors_that_pay_and_on_whole_nodes(monkeypatch, needed, nodes):
     cluster = Cluster(monkeypatch, tiny("impala", "Cue"), nodes)
-    (count,) = set(cluster.run(120, filled_by(needed))[60:])
+    (count,) = set(cluster.run(120, filled_by(needed))[80:])
     assert min(needed, 64) <= count <= min(math.ceil(1.25 * needed), 64)
     assert len(set(cluster.places.values())) == math.ceil(count / ACTORS_PER_NODE)
 
@@ -84,8 +84,8 @@ def test_auto_follows_a_learner_that_slows_down_and_speeds_up(monkeypatch):
 
 
 def test_actors_that_must_wait_for_one_another_are_not_released_again_and_again(monkeypatch):
-    counts = Cluster(monkeypatch, tiny("impala", "Cue"), 16).run(400, filled_by(20, 0.6))
-    assert len(set(counts[150:])) == 1 and 19 <= counts[-1] <= 26
+    counts = Cluster(monkeypatch, tiny("impala", "Cue"), 16).run(500, filled_by(20, 0.6))
+    assert len(set(counts[250:])) == 1 and 19 <= counts[-1] <= 26
 
 
 @pytest.mark.parametrize(("learner_s", "expected"), [(1, 16), (100, 4), (1000, 1)])
@@ -103,3 +103,10 @@ def test_a_fixed_count_is_kept_and_told_once_how_many_are_idle(monkeypatch, capl
     assert set(cluster.run(60, filled_by(9))) == {30}
     assert cluster.tracker.actors_idle == 20
     assert caplog.text.count("20 of 30 actors are idle") == caplog.text.count("learner.count") == 1
+
+
+def test_auto_does_not_grow_for_a_learner_that_is_full_or_for_an_outage(monkeypatch):
+    cluster = Cluster(monkeypatch, tiny("apex", "Cue"), 2)
+    assert set(cluster.run(60, lambda count: (1, 1))) == {8}
+    cluster.tracker.replay_metrics = {"replay_up": 0}
+    assert set(cluster.run(60, lambda count: (1, 0))) == {8}

@@ -70,6 +70,7 @@ def test_a_lost_actor_or_node_holds_nobody_up():
     queue, deliver = queue_of("aaa")
     deliver(0, 1, 2, is_lost=True)
     assert (applied(queue), ordered(queue, range(3)), queue.steps) == ([], [0, 1, 2], 0)
+    assert queue.state_dict() == {"dropped": 3}
     deliver(0, 1)
     queue.forget(1)
     assert (applied(queue), ordered(queue, [0, 2])) == ([(0.5, 2)], [0])

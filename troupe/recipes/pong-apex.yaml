@@ -7,7 +7,7 @@ algorithm:
   n_step: 5
   batch_size: 128
   target_every: 25
-  scored_share: 0.6  # With a smaller share, 20 games take so long that return_mean lags far behind.
+  scored_share: 0.6  # With a smaller share, 20 games take so long that return_mean lags.
   score_epsilon: 0.002
 replay: {capacity: 200_000, min_size: 5000}
 stop: {return: 18, steps: 5e6}

@@ -5,7 +5,7 @@ env:
 algorithm:
   name: pqn
   unroll: 42
-  batch_steps: 1008  # 24 environments. With more, games take longer and return_mean lags.
+  batch_steps: 1008  # 24 environments
   lr_decay_steps: 600_000
   lr_final_share: 0.5
   epsilon_end: 0.002
