@@ -93,6 +93,7 @@ Event = Ready | Delivered | Stalled | Lost
 class Pool(Protocol):
     setup: Setup[Any]  # The job's, with `shared` pointing at this machine's one copy
     home: str  # The learner's node
+    is_concurrent: bool  # Whether its actors work while the learner does
 
     def start(self, slot: int, life: int, node: str = "") -> None:
         """Build an actor in an empty slot, once it has a place. `Ready` or `Lost` follows.

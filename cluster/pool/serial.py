@@ -14,6 +14,8 @@ _CHECK_S = 0.01  # Asking on every step would cost a tenth of a cheap env's time
 
 
 class SerialPool:
+    is_concurrent = False
+
     def __init__(self, job: Job, should_stop: Callable[[], bool]) -> None:
         self._job, self._should_stop = job, should_stop
         self.setup, self.home = job.setup, ""

@@ -101,6 +101,8 @@ def answer_to(call: ray.ObjectRef) -> Any:
 
 
 class RayPool:
+    is_concurrent = True
+
     def __init__(self, job: Job, experiment: Experiment, tracker: Tracker) -> None:
         self._tracker, self.home = tracker, placement.this_node()
         self.avoided: set[str] = set()  # Nodes that get no more actors

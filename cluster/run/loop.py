@@ -1,5 +1,6 @@
 """The one training loop, for every algorithm and both pools."""
 
+import time
 from collections.abc import Callable
 
 from actors.timing import Stopwatch
@@ -14,7 +15,7 @@ from cluster.run.evaluation import Evaluation
 from cluster.run.saving import Saver
 from learner.protocol import Learner, Metrics
 
-_POLL_S = 0.1
+_POLL_S = _LONG_UPDATE_S = 0.1
 
 
 def run_loop(
@@ -32,12 +33,17 @@ def run_loop(
 ) -> None:
     """`update` is the learner's own, or one that it makes together with others."""
     supervisor, watch, metrics = scaler.supervisor, Stopwatch(), None
-    while not ending.should_stop():
-        for slot in scaler.adjust():
-            learner.forget(slot)
+    update_s = 0.0
+
+    def send_orders() -> None:
         for slot, order in () if ending.has_enough_steps() else learner.orders(supervisor.alive):
             pool.send(slot, order)
             supervisor.ordered(slot)
+
+    while not ending.should_stop():
+        for slot in scaler.adjust():
+            learner.forget(slot)
+        send_orders()
 
         episodes = tracker.episodes
         # After an update the next batch may be complete already, so do not wait for more.
@@ -68,9 +74,13 @@ def run_loop(
             saver.consider_training_score()
         if ending.limit() == "stop.return":
             return  # Keep the weights that earned the score.
+        if pool.is_concurrent and update_s > _LONG_UPDATE_S:
+            send_orders()  # Or the actors that have just answered would run dry during it.
         watch.lap("messages")
 
+        started = time.perf_counter()
         if (metrics := update()) is not None:
+            update_s = time.perf_counter() - started
             tracker.metrics = tracker.metrics | metrics
             tracker.updates, tracker.trained_steps = learner.version, learner.trained_steps
         watch.lap("waiting" if metrics is None else "learning")
