@@ -17,7 +17,7 @@ from cluster.run_folder import RunFolder
 
 def rate(lab, learners, seconds):
     name, actors = f"with{learners}", 8 * learners
-    sizes = f"learner.count={learners}", f"actors.count={actors}", "algorithm.batch_steps=4096"
+    sizes = f"learner.count={learners}", "actors.count=8", "algorithm.batch_steps=4096"
     words = *SLEEPING, *sizes, "eval.episodes=0", "stop.steps=1e15", f"out={name}"
     submitting, folder = lab.start("submit", lab.file, *words), RunFolder(lab.run_folder(name))
 
@@ -29,7 +29,10 @@ def rate(lab, learners, seconds):
         wait_until(lambda: last()["updates"] > updates, 60, "an update")
         return last()
 
-    wait_until(lambda: last().get("actors") == actors and last()["updates"], 900, "the actors")
+    wait_until(lambda: last().get("updates"), 300, "the first update")
+    for count in range(16, actors + 1, 8):  # Ray would lose its nodes if all started at once.
+        lab.troupe("scale", name, count, "--cluster", lab.file)
+        wait_until(lambda count=count: last()["actors"] == count, 120, f"{count} actors")
     time.sleep(10)
     first, _, end = after_an_update(), time.sleep(seconds), after_an_update()
     assert (end["learners"], end["learner_restarts"]) == (learners, 0)
