@@ -82,17 +82,18 @@ def test_a3c_follows_its_nodes_and_comes_home(lab):
         del runtime_env["pip"]
         (lab.folder / "shipped.py").touch()
     more = words({"cluster.runtime_env": runtime_env, "actors.cpus": 0.5})
+    more.append("network.hidden=[192, 192]")  # So large that each node averages its gradients
     more.append("env.kwargs.sleep_s=0.005")  # It runs for a minute, and must leave others the CPU.
     submitted = lab.troupe("submit", lab.file, *experiment("a3c", NAME), *more, env={"KEY": "hush"})
     assert submitted.stdout == f"{NAME}\n"
     run, there = lab.run_folder(NAME), ("--cluster", lab.file)
-    wait_for(run, actors=2)
+    wait_for(run, actors=2, gradients_per_update=2)
     lab.add("worker2")
     wait_for(run, actors=4, nodes=3)
 
     lab.cut_off("worker1")
     cut = last_metrics(run)
-    wait_until(lambda: last_metrics(run)["updates"] > cut["updates"] + 50)
+    wait_until(lambda: last_metrics(run)["updates"] > cut["updates"] + 15)
     lab.cut_off("worker1", False)
     wait_for(run, actors=4)
     lab.lose("worker1")
@@ -194,6 +195,7 @@ def test_the_autoscaler_adds_nodes_for_our_demand_and_removes_them(tmp_path):
         no_quota.unlink()
 
         joined = {"cluster.address": f"127.0.0.1:{lab.port}", "actors.max": 2, "out": "run"}
+        joined["learner.count"] = 2
         train = ["train", *words(tiny("impala", "Steady", 10**9, sleep_s=0.01) | joined)]
         env = lab.driver_env()
         refused = lab.troupe(*train, env=env | {"RAY_AUTH_TOKEN": "wrong"}, status=2)
@@ -202,8 +204,8 @@ def test_the_autoscaler_adds_nodes_for_our_demand_and_removes_them(tmp_path):
         refused = subprocess.run([sys.executable, "-c", older, *train], env=env, **PIPES)
         assert (refused.returncode, "Install the same Ray" in refused.stderr) == (2, True)
         driver = lab.start(*train, env=env)
-        wait_for(tmp_path / "run", actors=2)
-        assert workers() == 2
+        wait_for(tmp_path / "run", actors=2, learners=2)
+        assert workers() == 3
         driver.kill()  # Even so, the demand must end.
         finish(driver)
         wait_until(lambda: workers() == 0)
