@@ -1,9 +1,11 @@
-"""8 learners and 64 actors on four nodes in network namespaces, against 1 and 8. It needs root.
+"""8 learners and 64 actors on four nodes in network namespaces, against 1 and 8.
 
 Env steps and updates sleep, so that two cores can stand in for 72. The batch is the same in both.
+It needs root, and 32 GB of memory, of which a third may be swap.
 """
 
 import argparse
+import json
 import shutil
 import tempfile
 import time
@@ -30,9 +32,9 @@ def rate(lab, learners, seconds):
         return last()
 
     wait_until(lambda: last().get("updates"), 300, "the first update")
-    for count in range(16, actors + 1, 8):  # Ray would lose its nodes if all started at once.
+    for count in range(22, actors + 1, 14):  # In turns, so that two cores are not swamped.
         lab.troupe("scale", name, count, "--cluster", lab.file)
-        wait_until(lambda count=count: last()["actors"] == count, 120, f"{count} actors")
+        wait_until(lambda count=count: last()["actors"] == count, 180, f"{count} actors")
     time.sleep(10)
     first, _, end = after_an_update(), time.sleep(seconds), after_an_update()
     assert (end["learners"], end["learner_restarts"]) == (learners, 0)
@@ -49,6 +51,11 @@ if __name__ == "__main__":
         for name in ("probes.py", "plain_envs.py"):
             shutil.copy(Path(__file__).with_name(name), scratch)
         with NamespaceLab(Path(scratch), cpus=24, workers=3) as lab:
+            # All nodes see one machine's memory, and would kill workers before it swaps.
+            for role in ("head", "worker"):
+                commands = lab.config[f"{role}_start_ray_commands"]
+                commands[0] = f"RAY_memory_monitor_refresh_ms=0 {commands[0]}"
+            lab.file.write_text(json.dumps(lab.config))
             for name in lab.names[2:]:
                 lab.add(name)
             lab.up()

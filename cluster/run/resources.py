@@ -2,6 +2,8 @@
 
 import math
 
+import torch
+
 from actors.errors import InputError
 from actors.process import require_memory
 from cluster.config.schema import ActorSettings, Experiment, LearnerSettings
@@ -12,8 +14,9 @@ from replay_server.limits import cpu_count, free_memory
 
 # Where many actors may feed the learner at once, it must not drown in small packets.
 _MIN_COPIES_ON_A_CLUSTER = 16
-_ACTORS_ON_A_TYPICAL_WORKER = 16
-_BYTES_PER_PROCESS = 150e6  # With torch and Ray loaded, and before any env
+_ACTORS_ON_A_TYPICAL_WORKER, _BYTES_FOR_ENVS = 16, 300e6
+# With Ray and torch loaded, and before any env. Torch with CUDA takes the most.
+_BYTES_PER_PROCESS = 330e6 if torch.version.cuda else 150e6
 
 
 def _fitting(actors: ActorSettings) -> float:
@@ -69,7 +72,7 @@ def share_cores(
         least = 1 if plan.learner == "dominates" else min(cores, 2)
         spare = cores if plan.learner == "takes_turns" else max(least, cores - threads * learners)
         count = 1 if serial else max(1, int(min(spare / given.actors.cpus, fitting)))
-        count = min(count, max(1, int(free_memory() / (3 * _BYTES_PER_PROCESS))))
+        count = min(count, max(1, int(free_memory() / (_BYTES_PER_PROCESS + _BYTES_FOR_ENVS))))
         if given.cluster.is_joined:
             count = _expected_on_cluster(given)
         useful = plan.useful_actors(MIN_ENVS_PER_ACTOR if envs == "auto" else envs)
