@@ -108,6 +108,9 @@ def _explain_unknown(key: str, algorithm: str | None) -> str:
     owners = [name for name, keys in keys_of.items() if key in keys]
     if owners:
         return f"would be ignored by {algorithm}; it belongs to {', '.join(owners)}. Remove it."
+    ours = next((hint.ours for hint in HINTS if leaf in hint.theirs.split()), "")
+    if algorithm and ours not in known and any(ours in keys for keys in keys_of.values()):
+        return f"is another library's name for {ours}, which {algorithm} lacks. Remove it."
     siblings = {k.rpartition(".")[2]: k for k in known if k.rpartition(".")[0] == section}
     leaves = {k.rpartition(".")[2]: k for k in known} | siblings
     for choices, cutoff in ((leaves, 1.0), (siblings, 0.6), (leaves, 0.75)):

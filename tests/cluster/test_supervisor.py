@@ -11,6 +11,8 @@ from cluster.pool.supervisor import Supervisor
 class Cluster:
     """Stands in for both the pool and its nodes."""
 
+    home = "head"
+
     def __init__(self):
         self.started, self.avoided, self.waiting = [], [], []
         self.avoid, self.name, self.retire = self.avoided.append, str, lambda slot: None

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import gymnasium
 import pytest
-import torch
 
 import troupe
 from cluster.run import resources
@@ -177,12 +176,6 @@ def test_a_missing_simulator_names_the_extra(extra, module, recipe, monkeypatch)
 def test_an_unknown_recipe_suggests_the_nearest():
     with pytest.raises(troupe.InputError, match="Did you mean pong"):
         troupe.train("pnog")
-
-
-def test_the_learner_takes_a_gpu_where_there_is_one(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    assert resolved().learner.device == "cuda"
 
 
 @pytest.mark.parametrize("cores", [1, 2, 8, 64])

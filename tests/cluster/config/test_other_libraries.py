@@ -20,6 +20,7 @@ from learner.algorithms import ALGORITHMS
         ("dqn", "algorithm.n_steps", ["algorithm.unroll", "algorithm.n_step"]),
         ("dqn", "algorithm.learning_starts", ["replay.min_size"]),
         ("ppo", "algorithm.batch_size", ["algorithm.batch_steps", "algorithm.minibatch_steps"]),
+        ("pqn", "algorithm.clip_vloss", []),
         ("pqn", "algorithm.ent_coef", []),
     ],
 )

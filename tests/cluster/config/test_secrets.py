@@ -171,6 +171,7 @@ class Head:
     """Stands for a cluster and its head, and keeps what is sent to it in the folder `head`."""
 
     def __init__(self):
+        self.config = {}
         self.head, self.asked = self, {}
 
     def runs(self):

@@ -161,7 +161,7 @@ def test_eval_scores_the_current_weights_of_a_live_run(tmp_path):
         wait_until(lambda: any(line["updates"] for line in folder.recent_metrics()))
         steps = lines(folder.path, "metrics")[-1]["env_steps"]
         scoring = start(tmp_path, "eval", "run", "env.kwargs.max_episode_steps=3", "--json")
-        result = json.loads(finish(scoring)[1])
+        result = json.loads(finish(scoring).stdout)
     finally:
         process.terminate()
         finish(process)

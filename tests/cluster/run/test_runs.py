@@ -132,7 +132,7 @@ def test_resume_chooses_the_device_again_and_honours_edits_to_the_config():
     saved.run["config"]["learner"]["device"] = "cuda"
     checkpoints.save(run.path / "checkpoints", saved, keep=3)
     config = run.path / "config.yaml"
-    text = config.read_text().replace("device: cpu", "device: cuda")
+    text = "device: cuda".join(config.read_text().rsplit("device: cpu", 1))  # The learner's
     config.write_text(text.replace("  steps: 100", "  steps: 400"))
     assert troupe.resume("run").metrics["env_steps"] >= 400
 
