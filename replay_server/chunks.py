@@ -72,6 +72,13 @@ class Layout:
         room = (1 << 20 if self.window > 1 else 8 << 10) // self.row.itemsize
         return max(1, min(_CHUNK_ITEMS, room))
 
+    @property
+    def level(self) -> int:
+        """Of compression. Entropy coding saves little on floats, and is most of their decoding."""
+        columns = (self.row[name] for name, _, _ in self.fields)
+        floats = sum(column.itemsize for column in columns if column.base.kind == "f")
+        return -1 if 2 * floats > self.row.itemsize else 3
+
     def decoded_size(self, count: int) -> int:
         return (count + self.window - 1) * self.row.itemsize
 
@@ -83,7 +90,7 @@ def encode(
 
     `keep` [S, R - window + 1] says at which rows an item begins.
     """
-    compress, most = zstandard.ZstdCompressor(level=3).compress, layout.chunk_items
+    compress, most = zstandard.ZstdCompressor(layout.level).compress, layout.chunk_items
     rows = np.zeros(keep.shape[1] + layout.window - 1, layout.row)  # Zeros, for the padding
     data, row_size = rows.view(np.uint8).data, layout.row.itemsize
     chunks, counts = [], []

@@ -39,6 +39,7 @@ class ShardConfig:
     redis_url: str | None = field(default=None, repr=False)
     redis_password: str | None = field(default=None, repr=False)
     neighbours: int = 1  # The shards that share the store's memory, this one included
+    steps_per_item: int = 1  # Messages state the capacity in steps.
     seed: int | None = None
     key_space: str | None = None  # If set, a shard takes over the keys that one before it left.
 
@@ -202,9 +203,10 @@ class Shard:
             self._writers.popitem(last=False)
 
     def _require_room(self, item_bytes: float) -> None:
-        shards = self._config.neighbours
+        shards, steps = self._config.neighbours, self._config.steps_per_item
         if item_bytes * self._config.capacity > self.room:
-            capacity, room = self._config.capacity * shards, self.room * shards
+            capacity, room = self._config.capacity * shards * steps, self.room * shards
+            item_bytes /= steps
             raise ReplayError(
                 f"At {item_bytes:,.0f} bytes each, a capacity of {capacity:,} needs "
                 f"{item_bytes * capacity / 1e9:,.2f} GB, and there is room for {room / 1e9:,.2f} "

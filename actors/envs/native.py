@@ -46,6 +46,9 @@ class NativeEnvs:
         except Misfit as misfit:
             raise InputError(f"{watch.name}, in step: {misfit}") from None
 
+    def method(self, name: str) -> Any:
+        return getattr(self._env, name, None)
+
     def lives(self) -> NDArray:
         return self._infos["lives"].copy()
 

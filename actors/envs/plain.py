@@ -75,6 +75,10 @@ class PlainEnvs:
     def final_info(self, row: int) -> dict[str, float] | None:
         return self.source.watch.final_info(self._infos[row])
 
+    def method(self, name: str) -> Any:
+        env = self._envs[0]
+        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+
     def lives(self) -> NDArray:
         return np.array([info["lives"] for info in self._infos])
 

@@ -22,6 +22,7 @@ class EnvFacts:
     observations: Description
     actions: Description
     learning_wrapper: str | None  # One whose running statistics no checkpoint would hold
+    computes_rewards: bool  # Whether it has the compute_reward of an env with goals
 
 
 def probe_env(source: EnvSource, keep: ExitStack | None = None, render: bool = False) -> EnvFacts:
@@ -60,7 +61,8 @@ def _read(source: EnvSource, env: gym.Env) -> EnvFacts:
     max_length = source.time_limit(env) or source.max_length
     source = replace(source, settings=settings, max_length=max_length)
     observations = describe_observations(env.observation_space)
-    return EnvFacts(source, observations, actions, _learning_wrapper(env))
+    computes_rewards = env.has_wrapper_attr("compute_reward")
+    return EnvFacts(source, observations, actions, _learning_wrapper(env), computes_rewards)
 
 
 def _steps_with_a_mask(env: gym.Env, actions: ActionCodec) -> bool:

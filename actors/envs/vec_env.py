@@ -1,7 +1,7 @@
 """A batch of envs that takes encoded actions and gives encoded observations."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
@@ -27,6 +27,9 @@ class VecEnv(Protocol):
 
     def final_info(self, row: int) -> dict[str, float] | None:
         """The values of `env.info_keys` for a row of the last step, whose episode has ended."""
+
+    def method(self, name: str) -> Any:
+        """An env's method of this name, or None."""
 
     def lives(self) -> NDArray:
         """Of each Atari game, after the last step."""

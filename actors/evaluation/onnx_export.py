@@ -14,6 +14,7 @@ from actors.errors import InputError, RunError
 from actors.files import replacing, require_extra
 from actors.policies.actor_critic import ActorCriticPolicy
 from actors.policies.base import Heads, Policy
+from actors.policies.continuous import DeterministicPolicy, SquashedGaussianPolicy
 from actors.policies.q import QPolicy
 from actors.spaces.actions import FORBIDDEN, ActionCodec
 from actors.spaces.observations import MASK_KEY, Part
@@ -46,7 +47,10 @@ def _decode(actions: ActionCodec, outputs: Tensor) -> Tensor:
 
 
 def _with_noise(policy: Policy, outputs: Tensor) -> Tensor:
-    """Outputs whose greedy action is a sample, as in `ActorCriticPolicy.sample`."""
+    """Outputs whose greedy action is a sample, as in the policy's `sample`."""
+    if isinstance(policy, SquashedGaussianPolicy):
+        means, log_stds = policy.gaussian(outputs)
+        return means + torch.randn_like(means) * log_stds.exp()
     if policy.actions.is_discrete:
         return outputs - (-torch.rand_like(outputs).clamp(1e-20, 1 - 1e-7).log()).log()
     return outputs + torch.randn_like(outputs) * policy.get_parameter("log_std").exp()
@@ -64,6 +68,11 @@ def _estimates(policy: Policy, heads: Heads) -> dict[str, Tensor]:
         found["mean"] = mean = _points(actions, outputs).float()
         std = policy.log_std.exp().reshape(actions.low.shape) * torch.tensor(actions.radius)
         found["std"] = std.float().expand_as(mean)
+    elif isinstance(policy, SquashedGaussianPolicy):
+        means, log_stds = (
+            each.reshape(-1, *actions.low.shape) for each in policy.gaussian(outputs)
+        )
+        found |= {"mean": means, "std": log_stds.exp()}
     return found | ({"value": heads["value"] * unit} if policy.has_value else {})
 
 
@@ -73,7 +82,8 @@ class _Deployed(nn.Module):
     def __init__(self, policy: Policy, mode: Mode) -> None:
         super().__init__()
         self._samples = mode == "sampled" and type(policy).sample is not Policy.sample
-        if self._samples and type(policy).sample is not ActorCriticPolicy.sample:
+        known = ActorCriticPolicy.sample, SquashedGaussianPolicy.sample
+        if self._samples and type(policy).sample not in known:
             raise InputError(
                 f"{policy.spec.head} samples with NumPy code of its own, which cannot be exported. "
                 "Export it in greedy mode."
@@ -109,13 +119,14 @@ class _Deployed(nn.Module):
         inputs = torch.cat(flat, 1).unflatten(1, codec.shape)
         heads, state = policy.from_inputs(inputs, masks, named.get("state"))
         outputs = _with_noise(policy, heads["action"]) if self._samples else heads["action"]
+        outputs = policy.best(outputs) if isinstance(policy, DeterministicPolicy) else outputs
         carried = {} if state is None else {"next_state": state}
         return {"action": _decode(actions, outputs)} | carried | _estimates(policy, heads)
 
 
 def export_policy(policy: Policy, file: Path, mode: Mode = "greedy") -> None:
     require_extra("export", "onnx", "onnxscript")
-    for weight in policy.requires_grad_(False).parameters():
+    for weight in nn.ModuleList([policy]).requires_grad_(False).parameters():  # Its critics' too
         weight.data = weight.data.clone(memory_format=torch.contiguous_format)  # Apart from `flat`
     model, batch = _Deployed(policy, mode).eval(), torch.export.Dim("batch")
     examples = list(model.examples.values())

@@ -89,7 +89,7 @@ class TrainedPolicy:
         return self._act(agent, encoded, masks, greedy)
 
     def value(self, obs: Any, mask: Any = None) -> float:
-        """V(s) or max Q(s, a), in the rewards that training saw (clipped ones on Atari)."""
+        """V(s) or the best action's Q, in the rewards that training saw (clipped on Atari)."""
         if not self._policy.has_value:
             raise InputError(
                 "Policies found by es, hill_climb or reinforce without a learned baseline have no "
@@ -118,7 +118,7 @@ class TrainedPolicy:
 
         def choose(outputs: NDArray) -> NDArray:
             outputs = masked(outputs, masks)
-            return policy.actions.greedy(outputs) if greedy else policy.sample(outputs, self._rng)
+            return policy.greedy(outputs) if greedy else policy.sample(outputs, self._rng)
 
         agent.choose = choose
         return policy.actions.decode(agent.act(np.arange(len(encoded)), encoded)[0])
@@ -127,7 +127,8 @@ class TrainedPolicy:
         encoded, masks = self._read_one(obs, mask, needs_mask)
         inputs, _ = self._policy.observations.split(torch.from_numpy(encoded))
         allowed = None if masks is None else torch.from_numpy(masks)
-        return self._policy.from_inputs(inputs, allowed, self._agent.state)[0]
+        with torch.no_grad():
+            return self._policy.from_inputs(inputs, allowed, self._agent.state)[0]
 
     def _read_one(
         self, obs: Any, mask: Any, needs_mask: bool = True

@@ -1,5 +1,8 @@
 """A network whose weights are all views of one vector."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -10,6 +13,14 @@ class FlatModule(nn.Module):
     flat: Tensor
     torso_dtype = torch.float32  # In which its hidden layers compute
     average: Tensor | None = None  # Of recent values of `flat`, if its learner keeps one
+
+    def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Parameter]]:
+        """A FlatModule within it is saved with it, but keeps its weights in a vector of its own."""
+        inner = (child for child in self.children() if isinstance(child, FlatModule))
+        apart = {weight for child in inner for weight in child.parameters()}
+        return (
+            named for named in super().named_parameters(*args, **kwargs) if named[1] not in apart
+        )
 
     def flatten_weights(self, device: str | torch.device, channels_last: bool = True) -> None:
         """Call it once all layers are there."""

@@ -81,14 +81,14 @@ class Select(nn.Module):
         return x[:, self._where].unflatten(1, self._shape)
 
 
-class Unlowered(nn.Sequential):
-    """Computes in float32 even within a torso that does not."""
+class InputLayer(nn.Linear):
+    """Computes in float32 even within a torso that does not: 8 bits do not suit every input."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not any(map(torch.is_autocast_enabled, ("cpu", "cuda"))):
+        if not (torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")):
             return super().forward(x)
         with torch.autocast(x.device.type, enabled=False):
-            return super().forward(x)
+            return super().forward(x.float())
 
 
 class SideBySide(nn.ModuleList):
@@ -134,12 +134,20 @@ def make_torso(
         f"A network with {weights:,} weights",
         "Lower network.hidden or network.max_pixels.",
     )
+    layers += dense_layers(widths, layer_norm, activation, takes_inputs=name == "mlp")
+    return nn.Sequential(*layers), widths[-1]
+
+
+def dense_layers(
+    widths: list[int], layer_norm: bool, activation: Activation, takes_inputs: bool
+) -> list[nn.Module]:
+    layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
-        layers.append(nn.Linear(inputs, outputs))
+        layers.append((InputLayer if takes_inputs and not layers else nn.Linear)(inputs, outputs))
         if layer_norm:
             layers.append(nn.LayerNorm(outputs))
         layers.append(_activation(activation, inplace=True))
-    return nn.Sequential(*layers), widths[-1]
+    return layers
 
 
 def _side_by_side(
@@ -151,8 +159,10 @@ def _side_by_side(
         for image, layers in zip(codec.images, branches, strict=True)
     )
     if plain := codec.images[0].where.start:
-        dense = nn.Linear(plain, _PLAIN_WIDTH)
-        modules.append(Unlowered(Select(slice(plain), (plain,)), dense, _activation(activation)))
+        dense = InputLayer(plain, _PLAIN_WIDTH)
+        modules.append(
+            nn.Sequential(Select(slice(plain), (plain,)), dense, _activation(activation))
+        )
     return modules
 
 

@@ -18,7 +18,8 @@ class PolicyAgent:
     """`choose` maps "action" outputs to actions, by default greedily. The extras are the heads.
 
     With `keeps_graphs` they are tensors that a loss can go back through. Otherwise they are
-    arrays, and a small network, which runs in NumPy, gives only "action".
+    arrays, and a small network, which runs in NumPy, gives only "action". With `records_states`
+    they include the recurrent "states" that the steps began with.
     """
 
     def __init__(
@@ -29,9 +30,9 @@ class PolicyAgent:
         want: Collection[str] = ACTION,
         keeps_graphs: bool = False,
     ) -> None:
-        self.policy, self.choose = policy, choose or policy.actions.greedy
+        self.policy, self.choose = policy, choose or policy.greedy
         self.state = policy.flat.new_zeros(envs, policy.state_size)
-        self._want, self._keeps_graphs = want, keeps_graphs
+        self._want, self._keeps_graphs, self.records_states = want, keeps_graphs, False
         self._numpy = None if keeps_graphs else small_forward(policy, envs)
 
     def begin(self, ids: Ids, episodes: NDArray) -> None:
@@ -52,6 +53,7 @@ class PolicyAgent:
         if self._keeps_graphs:
             return self.choose(heads["action"].numpy(force=True)), {k: heads[k] for k in self._want}
         extras = {name: heads[name].numpy(force=True) for name in self._want}
+        extras |= {"states": before.numpy(force=True)} if self.records_states else {}
         return self.choose(extras["action"]), extras
 
 

@@ -15,7 +15,7 @@ from actors.networks import distributions
 from actors.networks.custom import CustomTorso
 from actors.networks.flat_module import FlatModule
 from actors.networks.normalization import Moments, ObservationNormalizer, RewardScale
-from actors.networks.precision import torso_dtype
+from actors.networks.precision import computed_in, torso_dtype
 from actors.networks.recurrent import LSTM
 from actors.networks.torsos import NETWORKS, initialize, make_torso, min_side
 from actors.settings import LOG_STD_INIT, Activation, Channels, Precision
@@ -39,8 +39,8 @@ class PolicySpec:
     network: str
     hidden: list[int]
     normalize_observations: bool
-    head: str  # actor_critic, q, direct, or the user's own subclass as module:Name
-    dueling: bool = True  # These two concern only Q heads.
+    head: str  # One of the registry's, or the user's own subclass as module:Name
+    dueling: bool = True  # These two concern only Q values.
     layer_norm: bool = True
     critic: Literal["value", "q", "none"] = "value"  # Of an actor-critic head
     masked: bool = False
@@ -73,7 +73,8 @@ class Policy(FlatModule):
     # The gain of each part's orthogonal weights, in the order in which they are drawn
     gains: ClassVar = {"torso": math.sqrt(2), "action_head": 0.01, "value_head": 0.1}
     gains |= {"value_torso": math.sqrt(2), "lstm": 1.0, "advantage_head": 0.01}
-    has_joint_actions = has_layer_norm = has_value = is_stochastic = False
+    has_joint_actions = has_layer_norm = has_value = is_stochastic = is_wide_mlp = False
+    outputs_per_action = 1
 
     def __init__(
         self,
@@ -88,7 +89,9 @@ class Policy(FlatModule):
         """
         super().__init__()
         self.spec, self._is_custom = spec, spec.network not in NETWORKS
-        self.torso_dtype = torso_dtype(precision, spec.network, torch.device(device))
+        self.torso_dtype = torso_dtype(
+            precision, spec.network, torch.device(device), self.is_wide_mlp
+        )
         self.actions = ActionCodec(spec.actions, self.has_joint_actions)
         self.observations = codec = spec.observation_codec(self.actions.size * spec.masked)
         self.codecs = Codecs(codec, self.actions)
@@ -100,7 +103,7 @@ class Policy(FlatModule):
         self.lstm = LSTM(width, spec.lstm_size) if spec.lstm_size else None
         self.width, self.state_size = width + spec.lstm_size, 2 * spec.lstm_size
         # Stored optimiser states are bare vectors, in the order in which parts are added.
-        self.action_head = nn.Linear(self.width, self.actions.size)
+        self.action_head = nn.Linear(self.width, self.outputs_per_action * self.actions.size)
         self.add_heads()
         if seed is not None:
             self._initialize(torch.Generator().manual_seed(seed))
@@ -147,9 +150,9 @@ class Policy(FlatModule):
             features, state = self.lstm(features, state, first)
         return self.heads(inputs, features, masks, want), state
 
-    def inputs(self, observations: Tensor) -> Tensor:
+    def inputs(self, observations: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         """What the torso takes."""
-        return self.normalizer(self.observations.split(observations)[0])
+        return self.normalizer(self.observations.split(observations)[0], dtype)
 
     def new_torso(self, seed: int = 0) -> tuple[nn.Sequential, int]:
         spec, codec = self.spec, self.observations
@@ -161,14 +164,15 @@ class Policy(FlatModule):
         )
 
     def through(self, torso: nn.Module, inputs: Tensor) -> Tensor:
-        if self.torso_dtype == torch.float32:
-            return torso(inputs)
-        with torch.autocast(inputs.device.type, self.torso_dtype):
-            return torso(inputs.float() if self._is_custom else inputs).float()
+        return computed_in(self.torso_dtype, torso, inputs.float() if self._is_custom else inputs)
+
+    def greedy(self, outputs: NDArray) -> NDArray:
+        """The best actions for "action" outputs."""
+        return self.actions.greedy(outputs)
 
     def sample(self, outputs: NDArray, rng: np.random.Generator) -> NDArray:
         """Actions for "action" outputs. Unless the policy is stochastic, they are the best."""
-        return self.actions.greedy(outputs)
+        return self.greedy(outputs)
 
     def log_probs_and_entropy(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """For outputs [..., A] and the actions taken, two tensors of shape [...]."""

@@ -11,7 +11,7 @@ from torch.nn import functional
 from actors.networks.custom import CustomTorso
 from actors.networks.torsos import Residual, SideBySide
 from actors.policies.base import ACTION, Policy
-from actors.policies.registry import HEADS
+from actors.policies.registry import NUMPY_HEADS
 
 Layer = Callable[[NDArray], NDArray]
 _MOST_PRODUCTS = 1 << 18  # Above this, NumPy's BLAS would start threads of its own.
@@ -61,7 +61,7 @@ def numpy_forward(policy: Policy, weights: Tensor) -> Layer:
 
         return (lambda x: x + in_sequence(x)) if isinstance(module, Residual) else in_sequence
 
-    if type(policy) not in HEADS.values():  # A subclass's own code must not be passed over.
+    if type(policy) not in NUMPY_HEADS.values():  # A subclass's own code must not be passed over.
         return _with_vmap(_ActionOutputs(policy), views)
     torso, head = lift(nn.Sequential(policy.normalizer, *policy.torso)), policy.numpy_action(lift)
     return lambda x: head(torso(x))
@@ -72,7 +72,7 @@ def small_forward(policy: Policy, rows: int) -> Layer | None:
     is_small = rows * max(weight.numel() for weight in policy.parameters()) <= _MOST_PRODUCTS
     is_plain = policy.spec.network == "mlp" and policy.torso_dtype == torch.float32
     is_plain &= policy.flat.is_cpu
-    is_served = is_small and is_plain and not policy.lstm and type(policy) in HEADS.values()
+    is_served = is_small and is_plain and not policy.lstm and type(policy) in NUMPY_HEADS.values()
     return numpy_forward(policy, policy.flat[None]) if is_served else None
 
 

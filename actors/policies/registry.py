@@ -3,11 +3,19 @@
 from actors import plugins
 from actors.policies.actor_critic import ActorCriticPolicy
 from actors.policies.base import Policy, PolicySpec
-from actors.policies.q import QPolicy
+from actors.policies.continuous import DeterministicPolicy, SquashedGaussianPolicy
+from actors.policies.q import DistributionalQPolicy, QPolicy, RescaledQPolicy
 from actors.settings import Precision
 
-# A direct policy's outputs are just its choice, so it needs nothing but the base class.
-HEADS: dict[str, type[Policy]] = {"actor_critic": ActorCriticPolicy, "q": QPolicy, "direct": Policy}
+# Those whose `numpy_action` gives what their `heads` do
+NUMPY_HEADS: dict[str, type[Policy]] = {
+    "actor_critic": ActorCriticPolicy,
+    "q": QPolicy,
+    "direct": Policy,  # Its outputs are just its choice, so it needs nothing but the base class.
+    "deterministic": DeterministicPolicy,
+    "squashed_gaussian": SquashedGaussianPolicy,
+}
+HEADS = NUMPY_HEADS | {"rescaled_q": RescaledQPolicy, "distributional_q": DistributionalQPolicy}
 
 
 def make_policy(

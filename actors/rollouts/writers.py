@@ -20,12 +20,13 @@ LEAST_PRIORITY = 1e-4
 
 
 class Items(NamedTuple):
-    """The arguments of the replay client's `add_windows`."""
+    """The arguments of the replay client's `add_windows`, and the timesteps that they add."""
 
     rows: Arrays  # [B, R, ...]
     window: int
     priorities: NDArray | None  # [B, R - window + 1]
     keep: NDArray[np.bool_]  # The same
+    steps: int
 
 
 class ReplayWriter(Protocol):
@@ -51,7 +52,7 @@ class NStepWriter:
         if recorded:
             priorities = self._errors(rows).reshape(keep.shape) + LEAST_PRIORITY
         stored = {name: array for name, array in rows.items() if name not in recorded}
-        return Items(stored, self._window, priorities, keep)
+        return Items(stored, self._window, priorities, keep, int(keep.sum()))
 
     def _errors(self, rows: Arrays) -> NDArray:
         windows = {
@@ -113,7 +114,7 @@ def to_transitions(windows: Arrays, frame_stack: int, gamma: float) -> Arrays:
     return {
         # A view with a gap after each frame, which the network's first copy closes
         "observations": frames[:, :frame_stack].reshape(shape),
-        "actions": windows["actions"][:, frame_stack, None],
+        "actions": windows["actions"][:, frame_stack].reshape(len(steps), -1),
         "returns": returns,
         "discounts": discounts,
         "next_observations": following.reshape(shape),

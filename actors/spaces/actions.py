@@ -15,6 +15,7 @@ from actors.spaces.descriptions import Description
 MAX_JOINT_ACTIONS = 1 << 16
 # Finite, so that a probability of zero times its logarithm is still zero.
 FORBIDDEN = -1e30
+UNBOUNDED = 1e18  # Some envs write infinity as the largest float.
 
 
 def masked[T: (Tensor, NDArray)](outputs: T, masks: T | None) -> T:
@@ -56,8 +57,7 @@ class ActionCodec:
     def _init_box(self, description: Description) -> None:
         self.low, self.high = np.array(description["low"]), np.array(description["high"])
         self.size = self.low.size
-        # Some envs write "unbounded" as the largest float.
-        bounded = np.maximum(np.abs(self.low), np.abs(self.high)) < 1e18
+        bounded = np.maximum(np.abs(self.low), np.abs(self.high)) < UNBOUNDED
         low, high = np.where(bounded, self.low, -1.0), np.where(bounded, self.high, 1.0)
         self.radius = (high - low) / 2
         self.centre = np.clip((high + low) / 2, self.low, self.high)

@@ -1,6 +1,7 @@
 """A shard in a process of its own, which ends with the process that started it."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -12,6 +13,12 @@ from replay_server.hosting.storage import Storage, shard_in
 from replay_server.shard import ShardConfig
 from replay_server.transport import serve
 
+# By default glibc returns each reply's buffers to the kernel, and the next pays for page faults.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
+}
+
 
 class ShardProcess:
     def __init__(self, storage: Storage, host: str, token: str, port: int = 0) -> None:
@@ -21,6 +28,7 @@ class ShardProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
+            env=_KEEP_FREED_MEMORY | dict(os.environ),
             start_new_session=True,  # So that it is still there to be saved after a Ctrl-C
         )
         # Through a pipe, since anyone can read a command line.

@@ -40,8 +40,9 @@ def find_storage(config: ShardConfig, stack: ExitStack) -> tuple[Storage, Privat
     free = int(_USABLE_MEMORY * free_memory() / config.neighbours)
     storage, redis = Storage(config, free - INDEX_BYTES_PER_ITEM * config.capacity, "memory"), None
     if storage.room <= 0:
+        steps = config.capacity * config.neighbours * config.steps_per_item
         raise ReplayError(
-            f"A capacity of {config.capacity * config.neighbours:,} needs more memory than this "
+            f"A capacity of {steps:,} needs more memory than this "
             f"machine has, for its index alone ({INDEX_BYTES_PER_ITEM} bytes each). Lower capacity."
         )
     if config.redis_url:
