@@ -67,3 +67,24 @@ def actor_critic_loss(
     critic_loss, mean_entropy = value_loss(values, targets, valid), masked_mean(entropy, valid)
     total = policy_loss + value_weight * critic_loss - entropy_weight * mean_entropy
     return total, {"policy_loss": policy_loss, "value_loss": critic_loss, "entropy": mean_entropy}
+
+
+def quantile_losses(quantiles: Tensor, targets: Tensor, clip: float | None) -> Tensor:
+    """[B], the quantile Huber loss (Dabney et al. 2018) of quantiles and targets [B, N]."""
+    count = quantiles.shape[1]
+    shares = (torch.arange(count, device=quantiles.device) + 0.5) / count
+    with torch.no_grad():  # The N x N pairs need no graph, since the gradient is their mean pull.
+        errors = targets[:, None] - quantiles[..., None]
+        pulls = (errors / clip).clamp_(-1, 1) if clip else errors.sign()
+        weighted = torch.addcmul(0.5 * pulls, shares[:, None] - 0.5, pulls.abs())
+        losses = (weighted * errors.sub_(pulls, alpha=0.5 * (clip or 0))).mean((1, 2))
+    return losses - (weighted.mean(2) * (quantiles - quantiles.detach())).mean(1)
+
+
+def projected(values: Tensor, chances: Tensor, atoms: Tensor) -> Tensor:
+    """Share the chance of each value [B, M] between its two nearest atoms [N], giving [B, N]."""
+    places = ((values - atoms[0]) / (atoms[1] - atoms[0])).clamp(0, len(atoms) - 1)
+    lower = places.floor().clamp(max=len(atoms) - 2)
+    upwards = chances * (places - lower)
+    shares = chances.new_zeros(len(values), len(atoms)).scatter_add_(1, lower.long() + 1, upwards)
+    return shares.scatter_add_(1, lower.long(), chances - upwards)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 import numpy as np
 
 from actors.agent import Arrays
+from actors.envs.probe import EnvFacts
 from actors.envs.source import EnvSource
 from actors.errors import InputError
 from actors.policies.base import Policy, PolicySpec
@@ -42,6 +43,7 @@ class Plan(NamedTuple):
     may_rest_envs: bool = False  # Whether an order may be for fewer envs than an actor has
     unroll: int | None = None  # The steps of each env in a packet, unless they play whole episodes
     max_lag: int | None = None  # The updates by which actors may run ahead, if that is bounded
+    step_cost: float = 1.0  # About how many steps of evaluation take as long as one of training
 
     def useful_actors(self, envs: int) -> int | None:
         """With so many envs each, more would idle, since they may run only so far ahead."""
@@ -54,15 +56,21 @@ class Plan(NamedTuple):
 class ReplayNeeds(NamedTuple):
     alpha: float
     default_min_size: int
+    steps_per_item: int = 1
+    min_size_per_axis: int = 0  # Of a Box action, for up to ten axes
 
 
 class AlgorithmSettings(Settings):
     name: str
 
-    head: ClassVar[str]  # actor_critic, q, direct, or a subclass of Policy as module:Name
+    head: ClassVar[
+        str
+    ]  # A name in the registry of policies, or a subclass of Policy as module:Name
     uses_gradients: ClassVar[bool] = True
     serves_lstm: ClassVar[bool] = False
+    needs_lstm: ClassVar[bool] = False
     serves_box_actions: ClassVar[bool] = True
+    serves_discrete_actions: ClassVar[bool] = True
     plays_whole_games: ClassVar[bool] = False
     acts_on_gpus: ClassVar[bool] = False  # Whether its actors heed `ActorContext.device`
     averages_on_nodes: ClassVar[bool] = False  # Whether its source takes gradients as RemoteArrays
@@ -77,6 +85,13 @@ class AlgorithmSettings(Settings):
     def plan(self, spec: PolicySpec) -> Plan:
         """Raises InputError if the algorithm cannot serve this env or network."""
         raise NotImplementedError
+
+    def check_env(self, facts: EnvFacts) -> None:
+        """Raise InputError if the env lacks something that its spaces do not show."""
+
+    def references(self) -> list[str]:
+        """The user's code that these settings name, as module:Name."""
+        return []
 
     def require_split(self, learners: int) -> None:
         """Raise InputError unless so many learners can share a batch."""
@@ -174,8 +189,10 @@ class Actor(Protocol):
 
 
 class Learner(Protocol):
-    policy: Policy
     version: int
+
+    @property
+    def policy(self) -> Policy: ...
 
     @property
     def trained_steps(self) -> int: ...

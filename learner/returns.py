@@ -65,3 +65,13 @@ def vtrace(
     # With equal clips, the advantage rho * (r + gamma * v_next - V) is the correction v - V itself.
     corrections = _sum_backwards(clipped * errors, carry)
     return (values[:-1] + corrections).where(outcomes.valid, 0.0), corrections
+
+
+@torch.no_grad()
+def n_step_returns(outcomes: Outcomes, next_values: Tensor, gamma: float, n: int) -> Tensor:
+    """[T, B], from the values [T, B] after each step. They are shorter near the last row."""
+    goes_on, future = _continuing(outcomes)[:-1], next_values
+    for _ in range(n):
+        returns = outcomes.rewards + gamma * future.masked_fill(outcomes.terminated, 0.0)
+        future = torch.cat([returns[1:].where(goes_on, next_values[:-1]), next_values[-1:]])
+    return returns

@@ -25,6 +25,7 @@ from troupe.experiments import override
 GRADIENT_ALGORITHMS = ["a3c", "impala", "ppo", "pqn"]
 TEXTBOOK_ALGORITHMS = ["a2c", "q_actor_critic", "reinforce"]
 REPLAY_ALGORITHMS = ["apex", "dqn"]
+BOX_ALGORITHMS = ["sac", "td3"]
 TESTS = Path(__file__).parent
 CHECKOUT = TESTS.parent
 TROUPE = str(Path(sys.executable).with_name("troupe"))
@@ -72,9 +73,17 @@ def tiny(algorithm, env, steps=1000, **kwargs):
         settings |= {"actors.envs": 8} if algorithm == "reinforce" else {"algorithm.unroll": 16}
     if algorithm in ("impala", "ppo", "pqn", "q_actor_critic"):
         settings["algorithm.batch_steps"] = 64
-    if algorithm in REPLAY_ALGORITHMS:
+    if algorithm in (*REPLAY_ALGORITHMS, *BOX_ALGORITHMS, "rainbow", "r2d2"):
         settings |= {"replay.store": "memory", "replay.min_size": 50, "algorithm.batch_size": 32}
-        settings |= {"algorithm.samples_per_insert": 2, "algorithm.target_every": 5}
+        settings |= {"algorithm.samples_per_insert": 2}
+        settings |= (
+            {"algorithm.tau": 0.2} if algorithm in BOX_ALGORITHMS else {"algorithm.target_every": 5}
+        )
+    if algorithm == "r2d2":
+        settings |= {"algorithm.batch_size": 4, "algorithm.burn_in": 2, "network.lstm_size": 8}
+        settings["algorithm.samples_per_insert"] = 4
+    if algorithm in BOX_ALGORITHMS:
+        settings["network.hidden"] = [32, 32]
     return settings
 
 

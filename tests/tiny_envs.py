@@ -66,6 +66,67 @@ class Thirteen(Steady):
         return -abs(float(action[0]) - 13)
 
 
+class Aim(Steady):
+    """Pays for acting near `best`, or near its opposite if a cue says so. None is an open bound."""
+
+    def __init__(self, low=-1, high=1, best=0.5, space=None, weight=1.0, **options):
+        super().__init__(**{"length": 1} | options)
+        low, high = (np.array(bound, np.float32, ndmin=1) for bound in (low, high))
+        self.action_space = spaces.Box(
+            np.nan_to_num(low, nan=-np.inf), np.nan_to_num(high, nan=np.inf)
+        )
+        self.best, self.weight, self.show, self.bit = np.array(best), weight, None, 1
+        if space:
+            self.observation_space, self.show = Cue.SPACES[space]
+
+    def observe(self):
+        if not self.show:
+            return super().observe()
+        self.bit = int(self.np_random.integers(2))
+        return self.show(self.bit)
+
+    def pay(self, action):
+        return self.reward - self.weight * np.abs(action - (2 * self.bit - 1) * self.best).sum()
+
+
+class Gamble(Steady):
+    """Action 0 pays 10 one time in ten, and action 1 pays 1.4 for sure."""
+
+    def pay(self, action):
+        return 1.4 if action else 10.0 * (self.np_random.random() < 0.1)
+
+
+class Walk(Steady):
+    """Counts up from 0, then from 10 and so on, whatever the action. Its goal is far off."""
+
+    def __init__(self, length=3, success_ends=None, goal=99, cost=0.0, space="box"):
+        super().__init__(length, "truncated")
+        self.start, self.goal, self.cost, self.ends = -10, goal, cost, bool(success_ends)
+        place = {"box": spaces.Box(0, 99, (1,)), "choice": spaces.MultiDiscrete([100, 100])}[space]
+        self.show = lambda at: np.full(place.shape if space == "box" else 2, at, place.dtype)
+        self.observation_space = spaces.Dict(achieved_goal=place, desired_goal=place)
+        if success_ends is not None and goal == 99:
+            self.compute_terminated = lambda *goals: success_ends and self.compute_reward(*goals)
+
+    def compute_reward(self, achieved, desired, info):
+        return float(np.array_equal(achieved, desired))  # It serves no batches.
+
+    def reset(self, **options):
+        self.start = 0 if options.get("seed") is not None else (self.start + 10) % 90
+        return super().reset(**options)
+
+    def observe(self):
+        return {
+            "achieved_goal": self.show(self.start + self.t),
+            "desired_goal": self.show(self.goal),
+        }
+
+    def step(self, action):
+        seen, _, _, truncated, info = super().step(action)
+        reward = self.compute_reward(*seen.values(), info)
+        return seen, reward - self.cost, bool(self.ends and reward), truncated, info
+
+
 class Cue(Steady):
     """Pays for repeating a bit, which is shown in one of several spaces."""
 

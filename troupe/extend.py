@@ -13,11 +13,14 @@ from learner.algorithms.dqn import DQNActor, DQNLearner, DQNSettings
 from learner.algorithms.impala import ImpalaLearner, ImpalaSettings
 from learner.algorithms.ppo import PPOActor, PPOLearner, PPOSettings
 from learner.algorithms.pqn import PQNActor, PQNLearner, PQNSettings
+from learner.algorithms.sac import SACLearner, SACSettings
+from learner.algorithms.td3 import TD3Actor, TD3Learner, TD3Settings
 from learner.base.actor import ReplayActor
 from learner.base.actor import UnrollActor as SamplingActor
 from learner.base.learner import BatchLearner
 from learner.base.learner import BatchLearner as UnrollLearner
 from learner.base.settings import ActorCriticSettings, OffPolicySettings, UnrollSettings
+from learner.base.twin_critics import TwinCriticActor as SACActor
 from learner.batches import Batch, forward_over, outcomes_of
 from learner.losses import batch_mean, explained_variance, policy_gradient_loss
 from learner.protocol import (

@@ -230,6 +230,7 @@ class Experiment(Settings):
         """Those that its settings name, as in module:Name."""
         wrappers = [each.name for each in (*self.env.wrappers, *(self.eval.env.wrappers or ()))]
         named = self.env.id, self.network.name, self.algorithm.name, *wrappers, *self.callbacks
+        named += tuple(self.algorithm.references())
         return [name.partition(":")[0] for name in named if ":" in name]
 
 

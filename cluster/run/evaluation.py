@@ -63,7 +63,9 @@ class Evaluation:
             lambda setup: open_pool(Evaluator, setup, lambda: self._is_cut_short()),
         )
         max_length = (resolved.eval_source or resolved.setup.source).max_length
-        self._budget = EvaluationBudget(self._settings, self._target, ending.tracker, max_length)
+        self._budget = EvaluationBudget(
+            self._settings, self._target, ending.tracker, max_length, resolved.plan.step_cost
+        )
         self._on_score = on_score
         self._candidate: _Candidate | None = None
         self._version: int | None = None  # Of the last weights taken

@@ -20,14 +20,29 @@ _DEAREST_CLOSING = 0.25  # The share of a run that its one closing episode may c
 
 class EvaluationBudget:
     def __init__(
-        self, settings: EvalSettings, target: float | None, tracker: Tracker, max_length: int
+        self,
+        settings: EvalSettings,
+        target: float | None,
+        tracker: Tracker,
+        max_length: int,
+        step_cost: float = 1.0,
     ) -> None:
+        """`step_cost` is the plan's, which stands in until evaluation has been timed."""
         self._settings, self._target, self._tracker = settings, target, tracker
         self._max_length, self._length = max_length, 0.0
         self._first = self._last = tracker.env_steps, tracker.seconds
-        self._price = 1.0  # The cost of one step of evaluation
+        self._step_cost, self._timed_price = step_cost, 0.0
         self._cost, self._near_tries, self._lowest = 0.0, 0, math.inf
         self._cores = 1
+
+    @property
+    def _price(self) -> float:
+        """The cost of one step of evaluation. A slow env outweighs what training adds to it."""
+        return self._timed_price or 1 / (self._step_cost if self._is_quick() else 1)
+
+    @property
+    def _overhead(self) -> float:
+        return _OVERHEAD / self._step_cost
 
     def is_due(self) -> bool:
         settings, tracker, (steps, seconds) = self._settings, self._tracker, self._last
@@ -41,11 +56,16 @@ class EvaluationBudget:
                 return True
             share = max(_SHARE, _NEAR_SHARE * _NEAR_TRIES / (_NEAR_TRIES + self._near_tries))
         since = tracker.env_steps - steps
-        return share * since >= self._estimate() + _OVERHEAD and since >= _LEAST_SPACING * steps
+        return (
+            share * since >= self._estimate() + self._overhead and since >= _LEAST_SPACING * steps
+        )
 
     def begin(self) -> tuple[int, float]:
         """The episodes of the evaluation that is due, and the steps at which to give them up."""
-        settings, most = self._settings, _OVERRUN * (self._estimate() + _OVERHEAD) / self._price
+        settings, most = (
+            self._settings,
+            _OVERRUN * (self._estimate() + self._overhead) / self._price,
+        )
         self._near_tries += self._is_near()
         self._last, self._cost = (self._tracker.env_steps, self._tracker.seconds), 0.0
         is_asked_for = settings.every_steps or isinstance(settings.every_s, float)
@@ -73,7 +93,8 @@ class EvaluationBudget:
             (steps, seconds), tracker = self._first, self._tracker
             busy_s = sum(s for activity, s in packet.seconds.items() if activity != "waiting")
             per_core_second = (tracker.env_steps - steps) / (tracker.seconds - seconds) / cores
-            self._price, self._cores = max(1e-3, per_core_second * busy_s / packet.steps), cores
+            self._timed_price = max(1e-3, per_core_second * busy_s / packet.steps)
+            self._cores = cores
         self._cost += packet.steps * self._price
         if packet.episodes:
             self._length = sum(each.length for each in packet.episodes) / len(packet.episodes)

@@ -36,7 +36,8 @@ def _configs(resolved: Resolved) -> list[ShardConfig]:
     shards, urls = int(settings.shards), settings.urls or [""]
     return [
         ShardConfig(
-            capacity=math.ceil(settings.capacity / shards),
+            capacity=math.ceil(settings.capacity / shards / needs.steps_per_item),
+            steps_per_item=needs.steps_per_item,
             max_bytes=settings.max_bytes and math.ceil(settings.max_bytes / shards),
             alpha=needs.alpha,
             store=settings.store,

@@ -8,6 +8,7 @@ from typing import Any
 from actors.envs.lookup import Factory
 from actors.errors import InputError, RunError
 from actors.networks.custom import takes_parts
+from actors.networks.flat_module import FlatModule
 from actors.networks.torsos import NETWORKS, min_side
 from actors.policies.actor_critic import ActorCriticPolicy
 from actors.policies.base import Policy, PolicySpec
@@ -51,7 +52,12 @@ def resolve(
     if is_box and (kind.head == "q" or not kind.serves_box_actions):
         raise InputError(
             f"algorithm.name: {given.algorithm.name} needs Discrete actions, and {given.env.id} "
-            "acts in a Box. Use another, such as ppo."
+            "acts in a Box. Use another, such as sac or ppo."
+        )
+    if not (is_box or kind.serves_discrete_actions):
+        raise InputError(
+            f"algorithm.name: {given.algorithm.name} needs Box actions, and {given.env.id} has "
+            "discrete ones. Use another, such as rainbow, dqn or ppo."
         )
     network = _network(given.network, facts.observations, given.algorithm)
     in_parts = takes_parts(network.name)
@@ -66,6 +72,7 @@ def resolve(
         defaults["scale_rewards"] = False  # Every reward is 1 or -1 already.
     algorithm = validate(tree, defaults).algorithm
     _refuse_unused_keys(algorithm, defaults, (stored or {}).get("algorithm") or {})
+    algorithm.check_env(facts)
     spec = PolicySpec(
         observations=facts.observations,
         actions=facts.actions,
@@ -99,7 +106,8 @@ def resolve(
     device = choose_device(given, gains_from_a_gpu(algorithm, plan, policy))
     actors, learner = share_cores(given, plan, device, heavy)
     resolved = {"algorithm": algorithm, "network": network, "actors": actors, "learner": learner}
-    given, replay = _replay(given, algorithm.replay_needs(source.settings.atari is not None))
+    needs = algorithm.replay_needs(source.settings.atari is not None)
+    given, replay = _replay(given, needs, policy.actions.size)
     experiment = given.model_copy(update=resolved | {"env": source.settings, "replay": replay})
     given_values = given.model_dump(include={"actors", "learner", "replay"})
     machine_keys = [key for key in _MACHINE_KEYS if at(given_values, key.split(".")) == "auto"]
@@ -142,7 +150,8 @@ def _first_update_steps(experiment: Experiment, plan: Plan) -> int | None:
 
 
 def _require_room(experiment: Experiment, plan: Plan, policy: Policy) -> None:
-    weights, each = len(policy.flat), policy.observations.nbytes + _BYTES_PER_STEP
+    weights = sum(len(part.flat) for part in policy.modules() if isinstance(part, FlatModule))
+    each = policy.observations.nbytes + _BYTES_PER_STEP
     require_memory(  # With their gradient, the optimiser's two moments, and a checkpoint's copy
         24 * weights, f"Training {weights:,} weights", "Lower network.hidden or network.max_pixels."
     )
@@ -152,6 +161,8 @@ def _require_room(experiment: Experiment, plan: Plan, policy: Policy) -> None:
     remedy = "Lower algorithm.unroll or actors.envs."
     require_memory(2 * steps * each, f"A packet of {steps:,} steps", remedy)
     if size := getattr(experiment.algorithm, "batch_size", 0):
+        needs = experiment.algorithm.replay_needs(False)
+        each *= needs.steps_per_item if needs else 1
         require_memory(8 * size * each, f"Batches of {size:,}", "Lower algorithm.batch_size.")
     elif plan.shared_out:
         steps = plan.unroll * plan.copies
@@ -168,7 +179,7 @@ def _images(network: NetworkSettings, observations: Description, side: int | Non
 
 
 def _replay(
-    given: Experiment, needs: ReplayNeeds | None
+    given: Experiment, needs: ReplayNeeds | None, action_size: int
 ) -> tuple[Experiment, ReplaySettings | None]:
     """The experiment with a replay section if it needs one, and that section resolved."""
     if needs is None:
@@ -183,7 +194,8 @@ def _replay(
     urls, min_size = len(replay.urls), replay.min_size
     shards = max(1, urls) if replay.shards == "auto" else replay.shards
     if min_size == "auto":
-        min_size = min(needs.default_min_size, replay.capacity)
+        min_size = max(needs.default_min_size, needs.min_size_per_axis * min(10, action_size))
+        min_size = min(min_size, replay.capacity)
     elif min_size > replay.capacity:
         raise InputError(
             f"replay.min_size ({min_size:,}) exceeds replay.capacity ({replay.capacity:,}). "
@@ -219,6 +231,10 @@ def _network(
     given: NetworkSettings, observations: Description, algorithm: AlgorithmSettings
 ) -> NetworkSettings:
     name, max_pixels = given.name, given.max_pixels
+    if algorithm.needs_lstm:
+        if "lstm" in given.model_fields_set and not given.lstm:
+            raise InputError(f"network.lstm: {algorithm.name} needs one. Remove it, or use apex.")
+        given = given.model_copy(update={"lstm": True})
     if name == "auto":
         smallest = min_side("small_cnn") or 0
         images = _images(given, observations, smallest) if given.hidden is None else []
@@ -250,8 +266,8 @@ def _network(
         raise InputError(f"network.precision would be ignored by {algorithm.name}. Remove it.")
     if given.lstm and not algorithm.serves_lstm:
         raise InputError(
-            f"network.lstm: {algorithm.name} cannot train an LSTM. Use a3c, impala, ppo or pqn, "
-            "or let the policy see the past by env.frame_stack."
+            f"network.lstm: {algorithm.name} cannot train an LSTM. Use a3c, impala, ppo, pqn or "
+            "r2d2, or let the policy see the past by env.frame_stack."
         )
     if convolves and not _images(given, observations, min_side(name)):
         raise InputError(

@@ -16,6 +16,7 @@ from actors.rollouts.unrolls import Unroll
 from actors.rollouts.writers import LEAST_PRIORITY, to_transitions
 from actors.settings import Count, Positive, Share
 from learner.base.actor import ReplayActor
+from learner.base.hindsight import Hindsight
 from learner.base.learner import BatchLearner
 from learner.base.settings import AnnealedEpsilon, OffPolicySettings
 from learner.batches import Batch
@@ -27,8 +28,9 @@ from learner.sources.replay import Place, ReplaySource
 class QLearningSettings(OffPolicySettings):
     """All but how to explore, in which Ape-X differs."""
 
-    head: ClassVar = "q"
-    fixed_on_resume: ClassVar = ("n_step", "dueling", "layer_norm", "optimizer")
+    head: ClassVar[str] = "q"
+    serves_box_actions: ClassVar = False
+    fixed_on_resume: ClassVar[tuple[str, ...]] = ("n_step", "dueling", "layer_norm", "optimizer")
 
     double_q: bool = False
     dueling: bool = False
@@ -68,7 +70,7 @@ class QLearningSettings(OffPolicySettings):
         return {"dueling": self.dueling, "layer_norm": self.layer_norm}
 
 
-class DQNSettings(AnnealedEpsilon, QLearningSettings):
+class DQNSettings(AnnealedEpsilon, QLearningSettings, Hindsight):
     image_defaults: ClassVar = {"batch_size": 64, "lr": 3e-4}
     atari_defaults: ClassVar = {
         "batch_size": 32,
@@ -82,6 +84,11 @@ class DQNSettings(AnnealedEpsilon, QLearningSettings):
         "epsilon_end": 0.1,
         "epsilon_decay_steps": 1_000_000,
     }
+
+    @property
+    def network_defaults(self) -> dict[str, Any]:  # type: ignore[override]
+        """To compare a goal with a state takes units for each of its features."""
+        return {"hidden": [256]} if self.relabels else super().network_defaults
 
     def exploration(self, envs: NDArray, total: int, step: int) -> NDArray:
         return np.full(len(envs), self.epsilon(step))

@@ -20,6 +20,7 @@ from actors.rollouts.writers import Items, NStepWriter, ReplayWriter
 from actors.seeds import env_seeds
 from actors.spaces.frames import unstack
 from actors.timing import actor_watch
+from learner.base.hindsight import Hindsight
 from learner.protocol import ActorContext, Packet, Params, Setup
 from learner.sources.protocol import Payload
 from learner.sources.replay import Place
@@ -112,25 +113,31 @@ class UnrollActor:
 
 
 class ReplayActor(UnrollActor):
-    """Sends what its `writer` makes of each unroll straight to the replay buffer."""
+    """Sends what its `writers` make of each unroll straight to the replay buffer."""
 
     def __init__(self, setup: Setup[Any], context: ActorContext) -> None:
         super().__init__(setup, context)
         assert setup.replay
         self._replay = setup.replay.connect(seed=int(self.rng.integers(2**63)))
-        self.writer: ReplayWriter = NStepWriter(
-            self.policy, self.settings.n_step, self.settings.gamma
-        )
+        self.writers = self.make_writers()
+
+    def make_writers(self) -> list[ReplayWriter]:
+        settings = self.settings
+        writer = NStepWriter(self.policy, settings.n_step, settings.gamma)
+        if isinstance(settings, Hindsight) and settings.relabels:
+            return [writer, settings.writer(self._unroller.envs, self.rng)]
+        return [writer]
 
     def explore(self, place: Place) -> Unroll:
         return self.unroll()
 
     def collect(self, task: Place) -> Packet:
         self._replay.follow(task.shards)
-        items = self.writer.items(unroll := self.explore(task))
-        count = items.keep.sum() if items else 0
-        inserted = count if items and self._insert(items) else 0
-        counts: dict[str, Any] = {"inserted": inserted, "unsent": count - inserted}
+        unroll = self.explore(task)
+        counts: dict[str, Any] = {"inserted": 0, "unsent": 0}
+        for writer in self.writers:
+            if items := writer.items(unroll):
+                counts["inserted" if self._insert(items) else "unsent"] += items.steps
         return self.packet(unroll, counts)
 
     def close(self) -> None:
@@ -141,7 +148,7 @@ class ReplayActor(UnrollActor):
         """False if the replay is out of reach or full."""
         actor_watch.lap("learning")
         try:
-            self._replay.add_windows(*items)
+            self._replay.add_windows(items.rows, items.window, items.priorities, items.keep)
         except ReplayError as error:
             if error.is_about_capacity:
                 raise InputError(f"replay.capacity: {error}") from error

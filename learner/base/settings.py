@@ -21,6 +21,8 @@ from replay_server.shard import MAX_ALPHA, MAX_SAMPLES
 
 UnrollLength = Annotated[Count, Field(le=100_000)]
 NStep = Annotated[Count, Field(le=100)]
+BatchSize = Annotated[Count, Field(le=MAX_SAMPLES)]
+Alpha = Annotated[NonNegative, Field(le=MAX_ALPHA)]
 _BUSY_SAMPLES_PER_INSERT = 4  # From here on, learning is over three quarters of all the work.
 
 
@@ -94,11 +96,11 @@ class OffPolicySettings(GradientSettings):
 
     unroll: UnrollLength = 16
     max_grad_norm: Positive = 10.0
-    batch_size: Annotated[Count, Field(le=MAX_SAMPLES)] = 256
+    batch_size: BatchSize = 256
     samples_per_insert: Positive | None = 8.0
     n_step: NStep = 1
     prioritized: bool = False
-    priority_alpha: Annotated[NonNegative, Field(le=MAX_ALPHA)] = 0.6
+    priority_alpha: Alpha = 0.6
     beta_start: Share = 0.4
     beta_steps: Count | None = 1_000_000
     publish_every: Count = 4
@@ -113,7 +115,8 @@ class OffPolicySettings(GradientSettings):
     def plan(self, spec: PolicySpec) -> Plan:
         is_busy = (self.samples_per_insert or 0) >= _BUSY_SAMPLES_PER_INSERT
         learner: Any = "dominates" if is_busy else "overlaps"
-        return Plan(self.total_envs, True, learner, unroll=self.unroll)
+        cost = 1 + (self.samples_per_insert or 0) / _BUSY_SAMPLES_PER_INSERT
+        return Plan(self.total_envs, True, learner, unroll=self.unroll, step_cost=cost)
 
     def require_split(self, learners: int) -> None:
         if self.batch_size % learners:

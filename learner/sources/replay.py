@@ -56,13 +56,20 @@ class ReplaySource:
         self.forget, self.decode = self._flow.forget, decode
         self.steps = self._inserted = self._unsent = self._version = self._lag = 0
         self._packet_steps, ratio = settings.unroll * setup.copies, settings.samples_per_insert
-        if ratio is None and replay.is_serial:  # In one thread, the two sides must take turns.
-            ratio = settings.batch_size / self._packet_steps
         self.client = replay.connect(seed=int(rng.integers(2**63)))
-        restored = min(self.client.stats()["size"], replay.min_size)
+        self._steps_per_item = steps_per_item = settings.replay_needs(False).steps_per_item
+        restored = min(self.client.stats()["size"] * steps_per_item, replay.min_size)
+        if ratio is None and replay.is_serial:  # In one thread, the two sides must take turns.
+            ratio = settings.batch_size * steps_per_item / self._packet_steps
         self._limiter = Limiter(replay.min_size, ratio, inserted=restored)
         self._fetcher = Prefetcher(
-            self.client, settings.batch_size, decode, policy, replay.is_serial
+            self.client,
+            settings.batch_size,
+            decode,
+            policy,
+            replay.is_serial,
+            steps_per_item,
+            is_uniform=not settings.prioritized,
         )
         self.close, self._busy_s = self._fetcher.close, 0.0
 
@@ -119,7 +126,7 @@ class ReplaySource:
         priorities, waited_s = results.pop("priorities", None), self._fetcher.waited_s
         if priorities is not None and self._settings.prioritized:
             self._fetcher.reprioritize(priorities)
-        self._limiter.sampled += self._settings.batch_size
+        self._limiter.sampled += self._settings.batch_size * self._steps_per_item
         self.steps = self._inserted
         self._busy_s = self._busy_s + time.perf_counter() - self._taken_at
         return results | {

@@ -52,6 +52,6 @@ class MetricsReader:
         self._earlier = newest
         plain = {name: v for name, v in metrics.items() if not isinstance(v, Tensor)}
         metrics = {name: float(value) for name, value in (arrived.wait() | plain).items()}
-        if not math.isfinite(metrics.get("grad_norm", 0.0)):
+        if not math.isfinite(sum(v for name, v in metrics.items() if name.endswith("grad_norm"))):
             raise unsound_gradient()
         return metrics

@@ -19,9 +19,9 @@ from learner.training.publishing import MetricsReader, Publisher
 
 
 def as_on_a_gpu(learner):
-    trainer = learner.trainers["policy"]
-    trainer.optimizer.may_wait = False
-    trainer.use_graphs(True)
+    for trainer in learner.trainers.values():
+        trainer.optimizer.may_wait = False
+        trainer.use_graphs(True)
 
 
 @pytest.fixture
@@ -33,8 +33,9 @@ def stand_in(monkeypatch):
 @pytest.mark.parametrize("case", CASES)
 def test_a_recorded_update_does_what_its_code_does(case, stand_in, monkeypatch):
     recorded, metrics = trained(CASES[case], as_on_a_gpu)
-    trainer = recorded.trainers["policy"]
-    for graphed in (trainer.backward, trainer.descend):
+    for graphed in (
+        g for each in recorded.trainers.values() for g in (each.backward, each.descend)
+    ):
         assert sum(each.graph.replays for each in graphed.recordings.values()) >= 4
     monkeypatch.setattr(cuda_graph, "_WARM_UP_CALLS", 10**9)
     plain, expected = trained(CASES[case], as_on_a_gpu)
@@ -84,8 +85,8 @@ def test_an_update_never_waits_for_the_device(case, monkeypatch):
     trainer.backward.is_on = True
     metrics = learner.learn_from({name: each.to("meta") for name, each in seen[0].items()})
     learner.policy.reward_scale.update(Moments.of(np.arange(3.0)))
-    observations = seen[0]["observations"].numpy()
-    observations = observations if "replay.store" in settings else observations[0]
+    observations = seen[0].get("observations", seen[0].get("frames")).numpy()
+    observations = observations if "returns" in seen[0] else observations[0]
     learner.policy.normalizer.update(learner.policy.measure(observations))
     assert metrics["grad_norm"].is_meta
 

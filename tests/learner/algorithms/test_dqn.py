@@ -1,7 +1,6 @@
 """Ape-X and DQN: what reaches the replay, what is learned from it, and each switch's effect."""
 
 import shutil
-from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,6 @@ import torch
 from helpers import (
     REPLAY_ALGORITHMS,
     action_outputs,
-    actor_and_learner,
     lines,
     make_policy,
     step,
@@ -24,27 +22,7 @@ from cluster.pool.protocol import serve
 from learner.algorithms.apex import ApexSettings
 from learner.algorithms.dqn import DQNSettings
 from learner.losses import td_loss
-from learner.sources.replay import Place
 from learner.training.optimizer import Optimizer
-
-
-@pytest.fixture
-def wired():
-    """Actor, learner and a client on one replay in memory, and the unrolls that are played."""
-
-    def wire(settings, packets=0):
-        actor, learner = actor_and_learner(settings, stack=stack)
-        unrolls, unroll = [], actor._unroller.unroll
-        actor._unroller.unroll = lambda *words: unrolls.append(unroll(*words)) or unrolls[-1]
-        actor.set_params(next(learner.orders([0]))[1].params)
-        learner.forget(0)
-        for _ in range(packets):
-            actor.collect(Place(0, 1, 0))
-        stack.enter_context(closing(actor))
-        return actor, learner, learner.source.client, unrolls
-
-    with ExitStack() as stack:
-        yield wire
 
 
 def naive_transitions(unrolls, n, gamma):

@@ -1,0 +1,77 @@
+"""SAC (Haarnoja et al. 2018): maximise Q plus entropy, at a temperature that is learned."""
+
+import math
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from actors.networks.flat_module import FlatModule
+from actors.policies.continuous import SquashedGaussianPolicy
+from actors.settings import Auto, NonNegative, Positive
+from learner.base.twin_critics import TwinCriticActor, TwinCriticLearner, TwinCriticSettings
+from learner.batches import Batch
+from learner.protocol import Algorithm
+from learner.training.settings import GradientSettings
+from learner.training.trainer import Trainer
+
+
+class SACSettings(TwinCriticSettings):
+    head: ClassVar = "squashed_gaussian"
+
+    temperature: Positive = 0.01
+    temperature_lr: NonNegative = 0.01
+    target_entropy: float | Auto = "auto"
+
+    def unused_keys(self) -> dict[str, str]:
+        needed = "an algorithm.temperature_lr above 0"
+        return super().unused_keys() | ({} if self.temperature_lr else {"target_entropy": needed})
+
+
+class Temperature(FlatModule):
+    def __init__(self, first: float, device: torch.device) -> None:
+        super().__init__()
+        self.logarithm = nn.Parameter(torch.tensor([math.log(first)]))
+        self.flatten_weights(device)
+
+
+class SACLearner(TwinCriticLearner[SACSettings, SquashedGaussianPolicy]):
+    def make_trainers(self, graphs: bool) -> dict[str, Trainer]:
+        settings, trainers = self.settings, super().make_trainers(graphs)
+        self.temperature = Temperature(settings.temperature, self.policy.flat.device)
+        if not settings.temperature_lr:
+            return trainers
+        self.networks["temperature"] = self.temperature
+        descent = GradientSettings(name="", lr=settings.temperature_lr, momentum=0.5)
+        return trainers | {
+            "temperature": Trainer(self.temperature, descent, self.temperature_loss, graphs)
+        }
+
+    @property
+    def target_entropy(self) -> float:
+        """Like the log-probabilities, it is of actions whose bounded axes run from -1 to 1."""
+        given = self.settings.target_entropy
+        return -self.policy.actions.size if given == "auto" else given
+
+    def next_values(self, inputs: Tensor, noise: Tensor) -> Tensor:
+        actions, log_probs = self.policy.draw(self.policy.outputs(inputs), noise)
+        return self.lower_q(self.target, inputs, actions) - self.temperature.flat.exp() * log_probs
+
+    def after_policy_step(self, metrics: Batch) -> None:
+        if trainer := self.trainers.get("temperature"):
+            trainer.train({"entropy": metrics["entropy"][None]}, self.trained_steps)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
+        policy, inputs = self.policy, self.inputs(batch["observations"])
+        actions, log_probs = policy.draw(outputs := policy.outputs(inputs), batch["noise"])
+        temperature, entropy = self.temperature.flat[0].exp(), -log_probs.mean()
+        loss = -(self.lower_q(policy, inputs, actions).mean() + temperature * entropy)
+        reported = temperature * policy.reward_scale.unit
+        metrics = {"policy_loss": loss, "entropy": entropy, "temperature": reported}
+        return loss + policy.squash.saturation(outputs[:, : policy.actions.size]), metrics
+
+    def temperature_loss(self, batch: Batch) -> tuple[Tensor, Batch]:
+        return self.temperature.logarithm @ (batch["entropy"] - self.target_entropy), {}
+
+
+ALGORITHM = Algorithm(SACSettings, TwinCriticActor, SACLearner)
