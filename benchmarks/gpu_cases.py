@@ -22,6 +22,13 @@ CASES = {
     "q_actor_critic": tiny("q_actor_critic", "Cue"),
     "apex": tiny("apex", **IMAGES),
     "dqn": tiny("dqn", "Cue") | {"algorithm.optimizer": "rmsprop"},
+    "sac": tiny("sac", "Aim", low=[0, None], high=[1, 3]) | {"algorithm.policy_every": 1},
+    "td3": tiny("td3", "Aim", space="image")
+    | {"algorithm.policy_every": 1, "network.hidden": None},
+    "r2d2": tiny("r2d2", "Masked"),
+    "rainbow": tiny("rainbow", "Masked"),
+    "rainbow-atoms": tiny("rainbow", "Cue")
+    | {"algorithm.value_range": [-2, 2], "algorithm.munchausen": 0},
 }
 
 

@@ -35,8 +35,8 @@ def graphs():
     torch.backends.cudnn.deterministic = True
     for name, settings in CASES.items():
         recorded, _ = trained(settings, without_lag, "cuda")
-        trainer = recorded.trainers["policy"]
-        assert trainer.backward.recordings and trainer.descend.recordings, f"{name} has no graph."
+        for trainer in recorded.trainers.values():
+            assert trainer.backward.recordings and trainer.descend.recordings, f"{name}: no graph."
         with patch.object(cuda_graph, "_WARM_UP_CALLS", 10**9):
             plain, _ = trained(settings, without_lag, "cuda")
         gap = (recorded.policy.flat - plain.policy.flat).abs().max()
@@ -73,12 +73,13 @@ def _learn(name, experiment, more):
 
 
 def cartpole():
-    """CartPole is learned, and the run goes on without the GPU."""
+    """CartPole and Pendulum are learned, and a run goes on without the GPU."""
     import troupe
 
-    for name in ("ppo", "impala", "apex"):
-        more = {"replay.store": "memory"} if name == "apex" else {}
-        run = _learn(name, f"cartpole-{name}", more)
+    for recipe in ("pendulum-sac", "pendulum-td3", "cartpole-apex"):
+        _learn(recipe, recipe, {"replay.store": "memory"})
+    for recipe in ("cartpole-ppo", "cartpole-impala"):
+        run = _learn(recipe, recipe, {})
     stop = {"return": None, "seconds": None, "updates": run.metrics["updates"] + 5}
     assert troupe.resume(run.path, {"learner.device": "cpu", "stop": stop}).stopped_by
 

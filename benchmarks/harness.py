@@ -25,6 +25,7 @@ PEERS = {
     "rllib": "dm-tree lz4 opencv-python-headless ormsgpack pandas pyarrow",
     "sample_factory": "sample-factory==2.1.1 envpool==0.8.4 shimmy==0.2.1",
     "sb3": "stable-baselines3==2.9.*",
+    "sbx": "sbx-rl",
 }
 
 

@@ -77,7 +77,7 @@ def limit(setup: Setup, costs: Costs, cores: int) -> float:
         network = costs.forward
     elif settings.name in ("a3c", "a2c", "reinforce"):  # Acting could be their forward pass.
         network = costs.both
-    elif settings.name in ("apex", "dqn"):
+    elif hasattr(settings, "double_q"):
         sample = costs.both + (1 + settings.double_q) * costs.forward
         network = costs.forward + settings.samples_per_insert * sample
     else:

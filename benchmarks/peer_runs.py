@@ -22,12 +22,14 @@ class Progress(NamedTuple):
     seconds: float  # Since the program was started
     steps: int  # Both collected and trained on
     score: float | None = None
+    unclocked_s: float = 0.0  # Spent on measuring that score
 
 
 def progress(peer: str, settings: dict[str, Any]) -> Iterator[Progress]:
     """Each rise of its steps. Closing this ends the program, and all that it has started."""
     python = peer_python(peer)
-    words = [python, HERE / "peer_programs" / f"run_{peer}.py", json.dumps(settings)]
+    program = HERE / "peer_programs" / f"run_{settings.get('program', peer)}.py"
+    words = [python, program, json.dumps(settings)]
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as log:
         started, steps = time.monotonic(), 0
         variables = os.environ | {"PYTHONPATH": str(HERE.parent), "HOME": scratch}

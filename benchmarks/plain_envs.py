@@ -174,3 +174,32 @@ class Laborious(Busy):
         while time.process_time() < end:
             pass
         return super().step(action)
+
+
+class BitFlip(gym.Env):
+    """Flip one bit at a time until all equal the goal's. Every other step costs 1."""
+
+    def __init__(self, bits=30):
+        self.bits, self.action_space = bits, spaces.Discrete(bits)
+        keys = "achieved_goal", "desired_goal"
+        self.observation_space = spaces.Dict(dict.fromkeys(keys, spaces.MultiBinary(bits)))
+
+    def observe(self):
+        return {"achieved_goal": self.state, "desired_goal": self.goal}
+
+    def compute_reward(self, achieved, desired, info):
+        return -1.0 * (achieved != desired).any(-1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, (self.state, self.goal) = (
+            0,
+            self.np_random.integers(2, size=(2, self.bits), dtype=np.int8),
+        )
+        return self.observe(), {}
+
+    def step(self, action):
+        self.t += 1
+        self.state[action] ^= 1
+        reward = self.compute_reward(self.state, self.goal, {})
+        return self.observe(), reward, reward == 0, self.t == self.bits, {"is_success": reward == 0}
