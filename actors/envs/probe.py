@@ -22,7 +22,7 @@ class EnvFacts:
     observations: Description
     actions: Description
     learning_wrapper: str | None  # One whose running statistics no checkpoint would hold
-    computes_rewards: bool  # Whether it has the compute_reward of an env with goals
+    computes_rewards: bool  # Whether a compute_reward of goals gives the rewards of its steps
 
 
 def probe_env(source: EnvSource, keep: ExitStack | None = None, render: bool = False) -> EnvFacts:
@@ -61,8 +61,7 @@ def _read(source: EnvSource, env: gym.Env) -> EnvFacts:
     max_length = source.time_limit(env) or source.max_length
     source = replace(source, settings=settings, max_length=max_length)
     observations = describe_observations(env.observation_space)
-    computes_rewards = env.has_wrapper_attr("compute_reward")
-    return EnvFacts(source, observations, actions, _learning_wrapper(env), computes_rewards)
+    return EnvFacts(source, observations, actions, _learning_wrapper(env), _computes_rewards(env))
 
 
 def _steps_with_a_mask(env: gym.Env, actions: ActionCodec) -> bool:
@@ -71,6 +70,14 @@ def _steps_with_a_mask(env: gym.Env, actions: ActionCodec) -> bool:
         (action,) = actions.decode(actions.greedy(np.zeros((1, actions.size))))
         return MASK_KEY in env.step(action)[4]
     return False
+
+
+def _computes_rewards(env: gym.Env) -> bool:
+    while isinstance(env, gym.Wrapper) and not hasattr(type(env), "compute_reward"):
+        if isinstance(env, gym.RewardWrapper | gym.wrappers.NormalizeReward):
+            return False
+        env = env.env
+    return hasattr(env, "compute_reward")
 
 
 def _learning_wrapper(env: gym.Env) -> str | None:

@@ -55,7 +55,7 @@ class GoalRules:
         self.rewards = Batched(reward, getattr(reward, "__name__", "the reward function"))
         self._terminated, self._is_learned = terminated, success_ends is None
         self._ends: Batched | None = None
-        self._success_ends, self._seen = success_ends is not False, np.zeros(0)
+        self.success_ends, self._seen = success_ends is not False, np.zeros(0)
 
     def watch(self, achieved: NDArray, desired: NDArray, terminated: NDArray) -> None:
         """Learn from the steps of a real episode whether reaching the goal ends one."""
@@ -64,18 +64,22 @@ class GoalRules:
                 if self._terminated(achieved[0], desired[0], {}) is not None:
                     self._ends = Batched(self._terminated, "compute_terminated")
             self._terminated, self._is_learned = None, self._ends is None
-        if self._is_learned and self._success_ends:
+        if self._is_learned and self.success_ends:
             rewards, best = self.rewards(achieved, desired), self.rewards(desired, desired)
             self._seen = np.union1d(self._seen, [rewards, best])
             # A reward of many values measures a distance, and does not tell what a success is.
-            self._success_ends = (
-                len(self._seen) <= 2 and not (~terminated & (rewards >= best)).any()
-            )
+            self.success_ends = len(self._seen) <= 2 and not (~terminated & (rewards >= best)).any()
+
+    def share(self, success_goes_on: bool) -> bool:
+        """Take over what any actor has seen of episodes that go on, and add what this one has."""
+        if self._is_learned and success_goes_on:
+            self.success_ends = False
+        return self._is_learned and not self.success_ends
 
     def ends(self, achieved: NDArray, desired: NDArray, rewards: NDArray) -> NDArray[np.bool_]:
         """Whether steps with these goals, and so these rewards, end by reaching the goal."""
         if self._ends:
             return self._ends(achieved, desired) != 0
-        if not self._success_ends:
+        if not self.success_ends:
             return np.zeros(len(rewards), bool)
         return rewards >= self.rewards(desired, desired)

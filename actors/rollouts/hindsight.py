@@ -26,7 +26,7 @@ class HindsightWriter:
         rng: np.random.Generator,
     ) -> None:
         """Without `future_goals` for each step, it gets the episode's final one."""
-        self._goals, self._rules, self._n_step, self._rng = goals, rules, n_step, rng
+        self._goals, self.rules, self._n_step, self._rng = goals, rules, n_step, rng
         self._future_goals, self._limit = future_goals, 1.0 if clips_rewards else np.inf
         self._pieces: defaultdict[int, list[Arrays]] = defaultdict(list)
 
@@ -51,7 +51,7 @@ class HindsightWriter:
 
     def _relabel(self, episode: Arrays) -> Arrays:
         """Windows [copies, 1 + n, ...]: a step's observation, and then its n steps."""
-        goals, rules, length = self._goals, self._rules, len(episode["valid"])
+        goals, rules, length = self._goals, self.rules, len(episode["valid"])
         starts = np.arange(length).repeat(self._future_goals or 1)
         reached = self._rng.integers(
             starts if self._future_goals else length - 1, length, len(starts)

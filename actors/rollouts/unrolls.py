@@ -55,8 +55,8 @@ class Unroller:
         self._scores, self._discounted = np.zeros((2, count))
         self._lengths = np.zeros(count, np.int64)
         try:
-            self._observations = envs.reset(seeds)
-            require_finite(self._floats(self._observations), "observation", self._lengths)
+            self.observations = envs.reset(seeds)
+            require_finite(self._floats(self.observations), "observation", self._lengths)
         except BaseException:
             envs.close()
             raise
@@ -69,11 +69,11 @@ class Unroller:
     def unroll(self, agent: Agent, length: int) -> Unroll:
         """Play on from where the last unroll stopped."""
         envs, count = self.envs, len(self._ids)
-        observations = np.empty((length + 1, *self._observations.shape), self._observations.dtype)
+        observations = np.empty((length + 1, *self.observations.shape), self.observations.dtype)
         rewards = np.empty((length, count), np.float32)
         terminated, truncated, valid = np.empty((3, length, count), bool)
         chosen, episodes, players = [], list[Episode](), list[int]()
-        observations[0] = self._observations
+        observations[0] = self.observations
         actor_watch.lap("learning")
         for t in range(length):
             if self._beginning is not None:
@@ -106,7 +106,7 @@ class Unroller:
                 terminated[t] |= (self._lives < before) & valid[t]
             self._on_step()
         first = np.concatenate([self._first[None], ~valid])
-        self._observations, self._first = observations[-1], first[-1]
+        self.observations, self._first = observations[-1], first[-1]
         if envs.source.settings.clip_rewards:
             rewards.clip(-1.0, 1.0, out=rewards)
         actions, recorded = zip(*chosen, strict=True)

@@ -73,11 +73,9 @@ class R2D2Settings(ApexSettings):
 
 
 class R2D2Actor(DQNActor):
-    def make_writers(self) -> list[ReplayWriter]:
+    def make_writer(self) -> ReplayWriter:
         self._agent.records_states = True
-        return [
-            SequenceWriter(self.policy.spec.frame_stack, self.settings.burn_in, self._priorities)
-        ]
+        return SequenceWriter(self.policy.spec.frame_stack, self.settings.burn_in, self._priorities)
 
     def _priorities(self, unroll: Unroll) -> NDArray:
         policy, settings = self.policy, self.settings

@@ -18,6 +18,7 @@ from learner.training.trainer import Trainer
 
 class SACSettings(TwinCriticSettings):
     head: ClassVar = "squashed_gaussian"
+    fixed_on_resume: ClassVar = (*TwinCriticSettings.fixed_on_resume, "temperature")
 
     temperature: Positive = 0.01
     temperature_lr: NonNegative = 0.01
@@ -37,15 +38,13 @@ class Temperature(FlatModule):
 
 class SACLearner(TwinCriticLearner[SACSettings, SquashedGaussianPolicy]):
     def make_trainers(self, graphs: bool) -> dict[str, Trainer]:
-        settings, trainers = self.settings, super().make_trainers(graphs)
+        settings = self.settings
         self.temperature = Temperature(settings.temperature, self.policy.flat.device)
-        if not settings.temperature_lr:
-            return trainers
         self.networks["temperature"] = self.temperature
-        descent = GradientSettings(name="", lr=settings.temperature_lr, momentum=0.5)
-        return trainers | {
-            "temperature": Trainer(self.temperature, descent, self.temperature_loss, graphs)
-        }
+        # It is there even if it is never stepped, since a resume may change that.
+        descent = GradientSettings(name="", lr=settings.temperature_lr or 1.0, momentum=0.5)
+        trainer = Trainer(self.temperature, descent, self.temperature_loss, graphs)
+        return super().make_trainers(graphs) | {"temperature": trainer}
 
     @property
     def target_entropy(self) -> float:
@@ -58,8 +57,8 @@ class SACLearner(TwinCriticLearner[SACSettings, SquashedGaussianPolicy]):
         return self.lower_q(self.target, inputs, actions) - self.temperature.flat.exp() * log_probs
 
     def after_policy_step(self, metrics: Batch) -> None:
-        if trainer := self.trainers.get("temperature"):
-            trainer.train({"entropy": metrics["entropy"][None]}, self.trained_steps)
+        if self.settings.temperature_lr:
+            self.trainers["temperature"].train({"entropy": metrics["entropy"][None]}, 0)
 
     def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
         policy, inputs = self.policy, self.inputs(batch["observations"])

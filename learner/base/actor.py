@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from actors.agent import Arrays
 from actors.envs.vec_env import make_vec_env
 from actors.errors import InputError
+from actors.networks.normalization import Moments
 from actors.networks.precision import reusing_lowered_weights
 from actors.policies.agents import PolicyAgent
 from actors.policies.base import ACTION, ACTION_AND_VALUE
@@ -113,36 +114,53 @@ class UnrollActor:
 
 
 class ReplayActor(UnrollActor):
-    """Sends what its `writers` make of each unroll straight to the replay buffer."""
+    """Sends what its `writer` makes of each unroll straight to the replay buffer."""
 
     def __init__(self, setup: Setup[Any], context: ActorContext) -> None:
         super().__init__(setup, context)
         assert setup.replay
         self._replay = setup.replay.connect(seed=int(self.rng.integers(2**63)))
-        self.writers = self.make_writers()
+        self.writer, self._hindsight = self.make_writer(), None
+        if isinstance(self.settings, Hindsight) and self.settings.relabels:
+            unroller = self._unroller
+            with ExitStack() as on_failure:
+                on_failure.callback(self.close)
+                self._hindsight = self.settings.writer(
+                    unroller.envs, unroller.observations, self.rng
+                )
+                on_failure.pop_all()
 
-    def make_writers(self) -> list[ReplayWriter]:
-        settings = self.settings
-        writer = NStepWriter(self.policy, settings.n_step, settings.gamma)
-        if isinstance(settings, Hindsight) and settings.relabels:
-            return [writer, settings.writer(self._unroller.envs, self.rng)]
-        return [writer]
+    def make_writer(self) -> ReplayWriter:
+        return NStepWriter(self.policy, self.settings.n_step, self.settings.gamma)
 
     def explore(self, place: Place) -> Unroll:
         return self.unroll()
 
     def collect(self, task: Place) -> Packet:
         self._replay.follow(task.shards)
-        unroll = self.explore(task)
-        counts: dict[str, Any] = {"inserted": 0, "unsent": 0}
-        for writer in self.writers:
-            if items := writer.items(unroll):
-                counts["inserted" if self._insert(items) else "unsent"] += items.steps
-        return self.packet(unroll, counts)
+        items = self.writer.items(unroll := self.explore(task))
+        count = items.steps if items else 0
+        inserted = count if items and self._insert(items) else 0
+        counts: dict[str, Any] = {"inserted": inserted, "unsent": count - inserted}
+        packet = self.packet(unroll, counts)
+        if self._hindsight:
+            counts["success_goes_on"] = self._hindsight.rules.share(task.success_goes_on)
+            if copies := self._hindsight.items(unroll):
+                self._insert(copies)
+                self._measure_too(copies.rows, packet.payload)
+        return packet
 
     def close(self) -> None:
         self._replay.close()
         super().close()
+
+    def _measure_too(self, rows: Arrays, payload: Payload) -> None:
+        """Relabelled goals and rewards may lie far from the real ones, and must be scaled too."""
+        if seen := payload.observation_moments:
+            frames = rows["frames"][0, :: 1 + self.settings.n_step]
+            payload.observation_moments = seen.merge(self.policy.measure(frames))
+        if earned := payload.return_moments:
+            payload.return_moments = earned.merge(Moments.of(rows["rewards"][0]))
 
     def _insert(self, items: Items) -> bool:
         """False if the replay is out of reach or full."""

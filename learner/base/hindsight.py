@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from actors import plugins
@@ -19,7 +20,7 @@ from learner.base.settings import OffPolicySettings
 
 
 class Hindsight(OffPolicySettings):
-    her: bool = False
+    her: bool | Auto = "auto"
     her_reward: Name | None = None
     her_strategy: Literal["future", "final"] = "future"
     her_goals: Annotated[Count, Field(le=64)] = 4
@@ -27,11 +28,13 @@ class Hindsight(OffPolicySettings):
 
     @property
     def relabels(self) -> bool:
-        return self.her or self.her_reward is not None
+        return self.her_reward is not None if self.her == "auto" else self.her
 
     def unused_keys(self) -> dict[str, str]:
         unused = {} if self.her_strategy == "future" else {"her_goals": "her_strategy=future"}
-        keys = () if self.relabels else ("her_strategy", "her_goals", "her_success_ends")
+        keys = (
+            () if self.relabels else ("her_reward", "her_strategy", "her_goals", "her_success_ends")
+        )
         return super().unused_keys() | unused | dict.fromkeys(keys, "algorithm.her=true")
 
     def references(self) -> list[str]:
@@ -48,7 +51,8 @@ class Hindsight(OffPolicySettings):
         if not (self._named_reward() or facts.computes_rewards):
             raise _no_reward(facts.source.settings.id)
 
-    def writer(self, envs: VecEnv, rng: np.random.Generator) -> HindsightWriter:
+    def writer(self, envs: VecEnv, seen: NDArray, rng: np.random.Generator) -> HindsightWriter:
+        """The reward function is tried on the observations `seen`, so that it fails at once."""
         env = envs.source.settings
         if not (reward := self._named_reward() or envs.method("compute_reward")):
             raise _no_reward(f"the vector env of {env.id}")
@@ -56,6 +60,7 @@ class Hindsight(OffPolicySettings):
         rules = GoalRules(reward, envs.method("compute_terminated"), ends)
         future_goals = self.her_goals if self.her_strategy == "future" else None
         goals = GoalCodec(envs.codecs.observations)
+        rules.rewards(goals.achieved(seen), goals.desired(seen))
         return HindsightWriter(
             goals, rules, self.n_step, future_goals, env.clip_rewards is True, rng
         )
@@ -69,6 +74,7 @@ class Hindsight(OffPolicySettings):
 
 def _no_reward(env: str) -> InputError:
     return InputError(
-        f"algorithm.her needs the reward for another goal, and {env} has no compute_reward. Set "
-        "algorithm.her_reward to a module:function of (achieved_goal, desired_goal, info)."
+        f"algorithm.her needs the reward for another goal, and {env} has no compute_reward, or a "
+        "wrapper changes its rewards. Set algorithm.her_reward to a module:function of "
+        "(achieved_goal, desired_goal, info) that gives the rewards as training sees them."
     )

@@ -27,14 +27,14 @@ from learner.training.trainer import Trainer
 
 class TwinCriticSettings(Hindsight):
     serves_discrete_actions: ClassVar = False
-    fixed_on_resume: ClassVar = ("n_step", "layer_norm")
+    fixed_on_resume: ClassVar[tuple[str, ...]] = ("n_step", "layer_norm")
     total_envs: ClassVar = 4
     network_defaults: ClassVar = {"hidden": [256, 256], "activation": "relu"}
     image_defaults: ClassVar = {"batch_size": 64, "samples_per_insert": 16.0, "lr": 3e-4}
 
     unroll: UnrollLength = 8
     samples_per_insert: Positive | None = 128.0
-    n_step: NStep = 3
+    n_step: NStep = 2
     tau: Annotated[Share, Field(gt=0)] = 0.01
     policy_every: Count = 2
     layer_norm: bool = True

@@ -30,6 +30,7 @@ class Place(NamedTuple):
     actors: int
     step: int
     shards: Sequence[Any] = ()
+    success_goes_on: bool = False  # Whether any actor has found that a goal ends no episode
 
 
 class ReplaySource:
@@ -53,6 +54,7 @@ class ReplaySource:
         self._settings, self._policy = settings, policy
         self.publish_every, self._shards = settings.publish_every, replay.shards
         self._flow = FlowControl(batch_packets=1, max_lag=None)
+        self._success_goes_on = False
         self.forget, self.decode = self._flow.forget, decode
         self.steps = self._inserted = self._unsent = self._version = self._lag = 0
         self._packet_steps, ratio = settings.unroll * setup.copies, settings.samples_per_insert
@@ -79,7 +81,10 @@ class ReplaySource:
             ranks = {actor: rank for rank, actor in enumerate(sorted(actors))}
             shards = tuple(shard for shard in self._shards if isinstance(shard, str))
             for actor in self._flow.assign(actors, version):
-                yield actor, Place(ranks[actor], len(actors), self._inserted, shards)
+                yield (
+                    actor,
+                    Place(ranks[actor], len(actors), self._inserted, shards, self._success_goes_on),
+                )
 
     def receive(self, actor: int, packet: Packet) -> None:
         self._flow.put(actor, packet)
@@ -88,6 +93,7 @@ class ReplaySource:
         self._inserted += int(payload.arrays["inserted"])
         self._limiter.inserted += int(payload.arrays["inserted"])
         self._unsent += int(payload.arrays["unsent"])
+        self._success_goes_on |= bool(payload.arrays.get("success_goes_on"))
         feed(self._policy.reward_scale, [payload.return_moments])
         feed(self._policy.normalizer, [payload.observation_moments])
 
@@ -139,7 +145,9 @@ class ReplaySource:
 
     def state_dict(self) -> State:
         self._fetcher.flush()  # The replay is saved next, with its priorities.
-        return {"inserted": self._inserted}
+        return {"inserted": self._inserted} | (
+            {"success_goes_on": True} if self._success_goes_on else {}
+        )
 
     def load_state_dict(self, state: State) -> None:
-        self._inserted = state["inserted"]
+        self._inserted, self._success_goes_on = state["inserted"], "success_goes_on" in state

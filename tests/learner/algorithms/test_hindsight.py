@@ -15,6 +15,8 @@ from actors.spaces.descriptions import describe_observations
 from actors.spaces.goals import GoalCodec
 from actors.spaces.observations import ObservationCodec
 from cluster.config.validation import validate
+from cluster.run_folder import RunFolder
+from learner.sources.replay import Place
 from troupe.experiments import override
 
 
@@ -117,13 +119,11 @@ def test_goals_that_are_images_come_back_as_the_env_gave_them():
 def test_a_function_that_misreads_a_batch_is_called_for_each_row():
     reward, goals = Batched(lambda a, b, info: abs(a - b).sum(0), "f"), np.arange(4.0).reshape(2, 2)
     assert [reward(goals, 0 * goals).tolist() for _ in range(2)] == [[1, 5]] * 2
-    with pytest.raises(troupe.InputError, match=r"KeyError.*empty info"):
-        Batched(lambda a, b, info: info["cost"], "f")(goals, goals)
 
 
 def test_a_named_reward_replaces_the_envs_and_its_module_is_sent_along(relabelled):
     Path("doubled.py").write_text("def reward(a, b, info):\n    return 2.0 * (a == b).all(-1)\n")
-    named = {"her": False, "her_reward": "doubled:reward"}
+    named = {"her": "auto", "her_reward": "doubled:reward"}
     assert relabelled(named, success_ends=True)[0, 1] == 2
     assert (
         "doubled"
@@ -142,3 +142,26 @@ def test_hindsight_flips_bits_and_counts_only_real_steps():
     run = train("run", settings, {"algorithm": algorithm, "env.info_keys": ["is_success"]})
     assert troupe.evaluate(run.path, 50).info["is_success"] > 0.85
     assert run.metrics["trained_steps"] <= run.metrics["env_steps"] < run.metrics["replay_size"] / 4
+
+
+def test_relabelled_goals_and_rewards_are_scaled_like_real_ones():
+    run = train("run", tiny("dqn", "Walk", 300, success_ends=True), {"algorithm.her": True})
+    policy = RunFolder(run.path).load_checkpoint().policy()
+    goals = policy.inputs(torch.tensor([[0.0, 1.0], [0.0, 50.0], [0.0, 99.0]]))[:, 1]
+    assert goals.abs().max() < 4 and goals.diff().min() > 0.5
+    assert 0.3 < policy.reward_scale.unit < 0.9
+
+
+def test_what_one_actor_sees_of_success_reaches_the_others_and_a_resume(wired):
+    settings = tiny("dqn", "Walk", 200, goal=2, success_ends=False) | {"algorithm.her": True}
+    saved = RunFolder(train("run", settings).path).load_checkpoint()
+    actor, learner, _, _ = wired(settings | {"env.kwargs": {}})  # It never reaches its own goal.
+    assert not actor.collect(Place(0, 1, 0)).payload.arrays["success_goes_on"]
+    learner.load_state_dict(saved.learner)
+    assert actor.collect(next(learner.orders([0]))[1].task).payload.arrays["success_goes_on"]
+
+
+def test_a_reward_function_that_fails_ends_the_run_before_any_step():
+    Path("needy.py").write_text("def reward(a, b, info):\n    return info['crash']\n")
+    with pytest.raises(troupe.InputError, match=r"KeyError.*empty info"):
+        train("run", tiny("dqn", "Walk", 200), {"algorithm.her_reward": "needy:reward"})

@@ -13,6 +13,7 @@ from cluster.run import resources
 from cluster.run_folder import RunFolder
 
 GOALS = {"algorithm.her": True}
+HALVED = {"name": "ClipReward", "kwargs": {"max_reward": 0.5}}
 CASES = {"sac": "Aim", "td3": "Aim", "r2d2": "Masked", "rainbow": "Masked"}
 
 
@@ -58,11 +59,13 @@ def test_masks_hold_and_the_export_has_the_q_values(algorithm):
         (tiny("rainbow", "Steady") | {"algorithm.value_range": [1, -1]}, "lowest, highest"),
         (tiny("td3", "Aim") | GOALS, "achieved_goal and desired_goal"),
         (tiny("dqn", "Walk") | GOALS | {"env.frame_stack": 2}, "Remove env.frame_stack"),
+        (tiny("dqn", "Walk") | GOALS | {"env.wrappers": [HALVED]}, "a wrapper changes its rewards"),
+        (tiny("dqn", "Walk") | {"algorithm": {"her": False, "her_reward": "a:b"}}, "be ignored"),
         (tiny("dqn", "Walk") | {"algorithm.her_goals": 2}, "without algorithm.her=true"),
         (tiny("dqn", "Walk") | {"algorithm.her_reward": "math:pi"}, "no function called pi"),
         (
             tiny("sac", "Aim") | GOALS | {"env": {"id": "FetchReach-v4", "backend": "envpool"}},
-            "no compute_reward. Set algorithm.her_reward",
+            "no compute_reward.*Set algorithm.her_reward",
         ),
     ],
 )

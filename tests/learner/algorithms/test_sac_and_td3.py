@@ -157,3 +157,13 @@ def test_a_sampled_export_draws_what_the_policy_draws():
     own = policy.act_batch([OBS] * 4000, greedy=False)
     assert np.quantile(drawn, [0.2, 0.8]) == pytest.approx(np.quantile(own, [0.2, 0.8]), abs=0.15)
     assert drawn.std() > 0.1
+
+
+def test_a_resume_may_freeze_and_thaw_the_learned_temperature():
+    def temperature(run):
+        return RunFolder(run.path).load_checkpoint().learner["temperature"]["logarithm"].item()
+
+    learned = temperature(train("run", tiny("sac", "Aim", 300)))
+    frozen = temperature(troupe.resume("run", {"stop.steps": 500, "algorithm.temperature_lr": 0}))
+    thawed = temperature(troupe.resume("run", {"stop.steps": 700, "algorithm.temperature_lr": 0.1}))
+    assert math.log(0.01) != pytest.approx(learned) == frozen != thawed
