@@ -9,7 +9,7 @@ EXTRAS := aws,cluster,envpool,export,gcp,mlflow,mujoco,s3,video,wandb,dev
 # A .venv whose Python has been removed is made again, however new its stamps are.
 INPUTS := .python-version pyproject.toml constraints.txt $(if $(realpath $(BIN)/python),,no-python)
 
-.PHONY: run install stubs test no-python
+.PHONY: run install stubs test types pytest no-python
 
 run: .venv/core.stamp
 	$(BIN)/troupe train pong
@@ -19,13 +19,18 @@ install: .venv/extras.stamp
 stubs: install
 	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. replay_server/replay.proto
 
-# Four at once, since the tests of clusters and faults spend much of their time waiting.
 test: install
-	.ci/install-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	@$(MAKE) --no-print-directory --jobs 2 types pytest
+
+types:
 	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+# Four at once, since the tests of clusters and faults spend much of their time waiting.
+pytest:
+	.ci/install-tools
 	$(BIN)/pytest -q --numprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 .venv/core.stamp: $(INPUTS)

@@ -11,7 +11,7 @@ from cluster.pool.protocol import Delivered, Lost, Pool, Ready, Stalled
 from cluster.pool.scaling import Scaler
 from cluster.run.callbacks import Callbacks
 from cluster.run.ending import Ending
-from cluster.run.evaluation import Evaluation
+from cluster.run.evaluation.scoring import Evaluation
 from cluster.run.saving import Saver
 from learner.protocol import Learner, Metrics
 

@@ -23,7 +23,7 @@ from cluster.controls import MAX_ACTORS
 from cluster.credentials import at, with_references
 from cluster.ray_backend.env_probe import read_env
 from cluster.run.devices import check_actor_device, choose_device, gains_from_a_gpu
-from cluster.run.evaluator import evaluation_source
+from cluster.run.evaluation.evaluator import evaluation_source
 from cluster.run.resources import share_cores
 from learner.protocol import AlgorithmSettings, Plan, ReplayNeeds, Setup
 from replay_server.client import MAX_SHARDS

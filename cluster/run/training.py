@@ -28,7 +28,7 @@ from cluster.run.backends import (
 )
 from cluster.run.callbacks import Callback, Callbacks
 from cluster.run.ending import Ending
-from cluster.run.evaluation import Evaluation
+from cluster.run.evaluation.scoring import Evaluation
 from cluster.run.loop import run_loop
 from cluster.run.mirror import Mirror, url_of
 from cluster.run.replay import RunReplay

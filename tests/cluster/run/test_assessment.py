@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cluster.run.assessment import chance_of_lead, confirm, score_in_better_mode
+from cluster.run.evaluation.assessment import chance_of_lead, confirm, score_in_better_mode
 
 
 def outcome(procedure, **draw):

@@ -16,11 +16,11 @@ from cluster.config.schema import Resolved
 from cluster.metrics.tracker import Snapshot
 from cluster.pool.protocol import Pool
 from cluster.pool.supervisor import Supervisor
-from cluster.run.assessment import Procedure, confirm, score_in_better_mode
 from cluster.run.ending import Ending
-from cluster.run.evaluation_budget import EvaluationBudget
-from cluster.run.evaluator import Assignment, Evaluator
-from cluster.run.evaluator_pool import EvaluatorPool, NoEvaluator
+from cluster.run.evaluation.assessment import Procedure, confirm, score_in_better_mode
+from cluster.run.evaluation.budget import EvaluationBudget
+from cluster.run.evaluation.evaluator import Assignment, Evaluator
+from cluster.run.evaluation.pool import EvaluatorPool, NoEvaluator
 from learner.checkpoints import State, detached
 from learner.protocol import Learner, Order, Params, Setup
 from replay_server.limits import cpu_count
