@@ -4,7 +4,9 @@ endif
 
 BIN := .venv/bin
 # Wheels only, so that no compiler is needed.
-PIP := $(BIN)/python -m pip install --only-binary :all: --constraint constraints.txt
+PIP := $(BIN)/python -m pip install --only-binary :all: --no-compile --constraint constraints.txt
+# pip would compile on one core. Some packages hold files that are no valid Python.
+COMPILE := $(BIN)/python -m compileall -qq -j 0 .venv/lib 2>/dev/null || true
 EXTRAS := aws,cluster,envpool,export,gcp,mlflow,mujoco,s3,video,wandb,dev
 # A .venv whose Python has been removed is made again, however new its stamps are.
 INPUTS := .python-version pyproject.toml constraints.txt $(if $(realpath $(BIN)/python),,no-python)
@@ -37,10 +39,12 @@ pytest:
 	@.ci/make-venv
 	@echo "Installing troupe into .venv; the first time takes a few minutes."
 	$(PIP) --editable .
+	@$(COMPILE)
 	@touch $@
 
 .venv/extras.stamp: $(INPUTS)
 	@.ci/make-venv
 	@echo "Installing troupe and its extras into .venv; the first time takes a few minutes."
 	$(PIP) --editable '.[$(EXTRAS)]'
+	@$(COMPILE)
 	@touch .venv/core.stamp $@

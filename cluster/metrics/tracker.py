@@ -71,6 +71,10 @@ class Tracker:
         return self._times["actor"]["env"]
 
     @property
+    def acting_seconds(self) -> float:
+        return self.env_seconds + self._times["actor"]["inference"]
+
+    @property
     def full_score(self) -> float | None:
         """`return_mean`, once it covers its full number of episodes."""
         return self.return_mean if len(self._scores) == self._scores.maxlen else None

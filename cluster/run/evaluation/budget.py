@@ -1,6 +1,7 @@
 """When a run evaluates, and on how many episodes. Costs are counted in steps of training."""
 
 import math
+from collections.abc import Callable
 
 from cluster.config.schema import EvalSettings
 from cluster.metrics.tracker import Tracker
@@ -25,20 +26,30 @@ class EvaluationBudget:
         target: float | None,
         tracker: Tracker,
         max_length: int,
-        step_cost: float = 1.0,
+        step_cost: float,
+        cores: Callable[[], int] | None,
     ) -> None:
-        """`step_cost` is the plan's, which stands in until evaluation has been timed."""
+        """`cores` gives those that training has, on Ray. A serial run must not depend on the
+        clock, and goes by the plan's `step_cost`.
+        """
         self._settings, self._target, self._tracker = settings, target, tracker
         self._max_length, self._length = max_length, 0.0
         self._first = self._last = tracker.env_steps, tracker.seconds
-        self._step_cost, self._timed_price = step_cost, 0.0
+        self._step_cost, self._cores = step_cost, cores
+        self._step_s = 0.0  # Of the last evaluation
         self._cost, self._near_tries, self._lowest = 0.0, 0, math.inf
-        self._cores = 1
 
     @property
     def _price(self) -> float:
-        """The cost of one step of evaluation. A slow env outweighs what training adds to it."""
-        return self._timed_price or 1 / (self._step_cost if self._is_quick() else 1)
+        """The cost of one step of evaluation."""
+        (steps, seconds), tracker = self._first, self._tracker
+        if not self._cores or tracker.env_steps == steps:
+            return (
+                1 / self._step_cost if self._is_quick() else 1.0
+            )  # A slow env outweighs the rest.
+        step_s = self._step_s or tracker.acting_seconds / tracker.env_steps
+        per_core_second = (tracker.env_steps - steps) / (tracker.seconds - seconds) / self._cores()
+        return max(1e-3, per_core_second * step_s)
 
     @property
     def _overhead(self) -> float:
@@ -75,7 +86,7 @@ class EvaluationBudget:
         """Likewise for the end of a run, when nothing goes on beside it. It may afford none."""
         if self._settings.episodes != "auto":
             return self._settings.episodes, math.inf
-        trained = self._tracker.env_steps / (self._price * self._cores)
+        trained = self._tracker.env_steps / (self._price * (self._cores() if self._cores else 1))
         free = _CLOSING_STEPS * self._is_quick()
         episodes = min(_MOST, int(max(free, _CLOSING_SHARE * trained) / self._expected_length()))
         most = max(_OVERRUN * free, _DEAREST_CLOSING * trained)
@@ -87,14 +98,10 @@ class EvaluationBudget:
         steps = _CONFIRMING_SHARE * self._tracker.env_steps / self._price
         return self._affordable(max(steps, _CONFIRMING_STEPS * self._is_quick()))
 
-    def spent(self, packet: Packet, cores: int | None) -> None:
-        """`cores` is what training has, on Ray. A serial run must not depend on the clock."""
-        if cores and packet.steps:
-            (steps, seconds), tracker = self._first, self._tracker
+    def spent(self, packet: Packet) -> None:
+        if self._cores and packet.steps:
             busy_s = sum(s for activity, s in packet.seconds.items() if activity != "waiting")
-            per_core_second = (tracker.env_steps - steps) / (tracker.seconds - seconds) / cores
-            self._timed_price = max(1e-3, per_core_second * busy_s / packet.steps)
-            self._cores = cores
+            self._step_s = busy_s / packet.steps
         self._cost += packet.steps * self._price
         if packet.episodes:
             self._length = sum(each.length for each in packet.episodes) / len(packet.episodes)

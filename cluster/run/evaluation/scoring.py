@@ -63,8 +63,12 @@ class Evaluation:
             lambda setup: open_pool(Evaluator, setup, lambda: self._is_cut_short()),
         )
         max_length = (resolved.eval_source or resolved.setup.source).max_length
+        cores, step_cost = (
+            None if self._evaluator.is_serial else self._cores,
+            resolved.plan.step_cost,
+        )
         self._budget = EvaluationBudget(
-            self._settings, self._target, ending.tracker, max_length, resolved.plan.step_cost
+            self._settings, self._target, ending.tracker, max_length, step_cost, cores
         )
         self._on_score = on_score
         self._candidate: _Candidate | None = None
@@ -163,7 +167,7 @@ class Evaluation:
             return self._give_up(str(cause))
         if packet is None or (candidate := self._candidate) is None:
             return
-        self._budget.spent(packet, self._cores())
+        self._budget.spent(packet)
         if not packet.episodes:
             self._candidate = None
             return
@@ -183,9 +187,7 @@ class Evaluation:
         }
         self._on_score(candidate.weights, tracker.evaluation)
 
-    def _cores(self) -> int | None:
-        if self._evaluator.is_serial:
-            return None
+    def _cores(self) -> int:
         busy = self._tracker.actors + int(self._experiment.learner.threads)
         return busy if self._experiment.cluster.is_joined else min(busy, cpu_count())
 

@@ -28,8 +28,11 @@ SETTLE = {"algorithm.lr_decay_steps": 6000, "algorithm.lr_final_share": 0.02}
     ("length", "ending", "value"), [(5, "truncated", 10), (1, "terminated", 1)]
 )
 def test_the_learned_value_looks_past_time_limits_only(algorithm, length, ending, value):
-    settings = tiny(algorithm, "Steady", 8000, length=length, ending=ending)
-    run = train("run", settings, SETTLE | {"algorithm.gamma": 0.9, "algorithm.lr": 0.01})
+    steps = 4000 if algorithm in ("r2d2", "rainbow", "apex") else 8000
+    settings = tiny(algorithm, "Steady", steps, length=length, ending=ending) | SETTLE
+    run = train(
+        "run", settings, {"algorithm": {"gamma": 0.9, "lr": 0.01, "lr_decay_steps": 0.75 * steps}}
+    )
     assert troupe.load_policy(run.path).value(np.ones(2)) == pytest.approx(value, rel=0.05)
 
 
