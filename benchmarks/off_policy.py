@@ -6,6 +6,7 @@ tasks and for Rainbow, give their recipes to time_to_score.py.
 
 import argparse
 import os
+import shutil
 from contextlib import closing
 from pathlib import Path
 from statistics import median
@@ -44,6 +45,8 @@ def runs(*words, episodes=100):
     for seed in arguments.seeds:
         with train(*words, *overrides, f"seed={seed}") as run:
             saved, steps = run.evaluate(episodes), run.metrics[-1]["env_steps"]
+            if arguments.keep:
+                shutil.copytree(run.folder, arguments.keep / f"{name}-{seed}", dirs_exist_ok=True)
         seconds.append(run.wall_s)
         success = f", {saved['info']['is_success']:.0%} successes" if saved["info"] else ""
         print(f"seed {seed}: {run.wall_s:.1f} s, {steps:,} steps; {saved['mean']:.2f}{success}")
@@ -88,6 +91,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("words", nargs="*", help=f"any of {', '.join(TASKS)}; and key=value overrides")
 parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
 parser.add_argument("--seconds", type=float, default=10, help="over which a rate is measured")
+parser.add_argument("--keep", type=Path, help="an absolute path into which to copy the runs")
 arguments = parser.parse_args()
 overrides = [word for word in arguments.words if "=" in word]
 os.chdir(Path(__file__).parent)  # So that the command finds plain_envs.
