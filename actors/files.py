@@ -1,12 +1,26 @@
 """Writing a file that the user asked for, whole or not at all."""
 
 import importlib.util
+import os
 import tempfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from actors.errors import InputError
+
+SENT_FOLDERS = "TROUPE_SENT_FOLDERS"  # In a cluster's job, how the paths of such copies begin
+
+
+def sent_name(path: str) -> str:
+    return f"{zlib.crc32(path.encode()):08x}"
+
+
+def input_path(path: str) -> Path:
+    """Where a folder that an experiment names is: there, unless `submit` has brought a copy."""
+    copy = Path(f"{os.environ.get(SENT_FOLDERS)}-{sent_name(path)}").expanduser()
+    return copy if SENT_FOLDERS in os.environ and copy.exists() else Path(path).expanduser()
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -25,6 +25,9 @@ CASES = {
     "sac": tiny("sac", "Aim", low=[0, None], high=[1, 3]) | {"algorithm.policy_every": 1},
     "td3": tiny("td3", "Aim", space="image")
     | {"algorithm.policy_every": 1, "network.hidden": None},
+    "pets": tiny("pets", "Aim")
+    | {"algorithm.horizon": 2, "algorithm.muon_lr": 0, "algorithm.muon_decay_steps": None},
+    "option_critic": tiny("option_critic", "Masked"),
     "r2d2": tiny("r2d2", "Masked"),
     "rainbow": tiny("rainbow", "Masked"),
     "rainbow-atoms": tiny("rainbow", "Cue")
@@ -36,7 +39,7 @@ def trained(settings, prepare, device="cpu"):
     """The learner after ten updates, and their metrics."""
     with ExitStack() as stack:
         actor, learner = actor_and_learner(
-            settings | FADING, device, stack if "replay.store" in settings else None
+            FADING | settings, device, stack if "replay.store" in settings else None
         )
         prepare(learner)
         history = []

@@ -172,3 +172,8 @@ def write_whole(path: Path, text: str) -> None:
         partial.replace(path)
     except OSError as error:
         raise RunError(f"Could not write {path}: {error.strerror}.") from error
+
+
+def steps_of(metrics: dict[str, Any]) -> int:
+    """How far a run has come: its env steps, or if it has no actors, those trained on."""
+    return metrics.get("env_steps") or metrics.get("trained_steps", 0)

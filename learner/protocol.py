@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 import numpy as np
 
 from actors.agent import Arrays
+from actors.datasets.episodes import Dataset
 from actors.envs.probe import EnvFacts
 from actors.envs.source import EnvSource
 from actors.errors import InputError
@@ -35,7 +36,7 @@ class Abandoned(BaseException):
 class Plan(NamedTuple):
     """What an algorithm needs of the machines, from which `auto` settings follow."""
 
-    copies: int  # Envs that fill one update
+    copies: int  # Envs that fill one update; 0 if it has no actors
     shared_out: bool  # Whether the actors divide those between them, or each has as many
     # Its work, beside the actors'
     learner: Literal["light", "takes_turns", "overlaps", "dominates"]
@@ -74,6 +75,7 @@ class AlgorithmSettings(Settings):
     plays_whole_games: ClassVar[bool] = False
     acts_on_gpus: ClassVar[bool] = False  # Whether its actors heed `ActorContext.device`
     averages_on_nodes: ClassVar[bool] = False  # Whether its source takes gradients as RemoteArrays
+    takes_dataset: ClassVar[Literal["never", "may", "must"]] = "never"
     learner_remedy: ClassVar[str] = "Raise actors.envs"  # For when the learner is the bottleneck
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()  # Keys on which stored state depends
     # Defaults that replace those of the fields, by kind of env.
@@ -91,6 +93,10 @@ class AlgorithmSettings(Settings):
 
     def references(self) -> list[str]:
         """The user's code that these settings name, as module:Name."""
+        return []
+
+    def input_folders(self) -> list[str]:
+        """Those that these settings name, which `submit` brings along."""
         return []
 
     def require_split(self, learners: int) -> None:
@@ -143,6 +149,7 @@ class Setup[SettingsT: AlgorithmSettings]:
     copies: int  # Envs in each actor
     shared: Arrays = field(default_factory=dict)
     replay: ReplayAccess | None = None
+    dataset: Dataset | None = None
     precision: Precision = "auto"
     cuda_graphs: bool = True
     should_stop: Callable[[], bool] = bool  # For the learner to ask within a long update

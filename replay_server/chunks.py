@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import zstandard
@@ -17,6 +18,7 @@ MAX_CHUNK_BYTES = 2 * MAX_ITEM_BYTES
 _CHUNK_ITEMS = 8
 # Small enough to stay in the CPU's cache between being decoded and being copied out.
 _DECODED_AT_ONCE = 1 << 20
+_SMALL_ITEM_BYTES = 1024
 _DTYPES = {np.dtype(code).name for code in "?bhiqBHIQefdFD"}
 
 
@@ -129,7 +131,16 @@ def decode(chunks: list[bytes], offsets: bytes, layout: Layout) -> dict[str, NDA
     together = max(1, _DECODED_AT_ONCE // layout.decoded_size(layout.chunk_items))
     for first in range(0, len(chunks), together):
         decoded = decompress([*chunks[first : first + together]])
-        for i, offset in enumerate(offsets[first : first + together]):
+        places = offsets[first : first + together]
+        if size <= _SMALL_ITEM_BYTES:  # Copying all is quicker than a loop, which holds the GIL.
+            parts: list[Any] = list(decoded)  # type: ignore[call-overload]
+            sizes = np.fromiter(map(len, parts), int) // row_size
+            starts = sizes.cumsum() - sizes + np.frombuffer(places, np.uint8)
+            rows = np.frombuffer(b"".join(parts), np.uint8).reshape(-1, row_size)
+            wanted = rows.take(starts[:, None] + np.arange(layout.window), 0)
+            out[first * size : (first + len(parts)) * size] = wanted.ravel().data
+            continue
+        for i, offset in enumerate(places):
             source, target = offset * row_size, (first + i) * size
             out[target : target + size] = memoryview(decoded[i])[source : source + size]  # type: ignore[arg-type]
     return {name: items[name] for name, _, _ in layout.fields}

@@ -66,12 +66,14 @@ def tiny(algorithm, env, steps=1000, **kwargs):
         "stop.steps": steps,
         "eval.episodes": 0,  # It would cost more than so short a run.
     }
+    if algorithm == "bc":
+        return settings | {"algorithm.batch_size": 32, "learner.threads": 1}
     if algorithm in ("es", "hill_climb"):
         settings |= {"algorithm.population": 8, "algorithm.noise_size": 10**6}
     else:
         settings |= {"algorithm.lr": 3e-3, "learner.threads": 1}
         settings |= {"actors.envs": 8} if algorithm == "reinforce" else {"algorithm.unroll": 16}
-    if algorithm in ("impala", "ppo", "pqn", "q_actor_critic"):
+    if algorithm in ("impala", "ppo", "pqn", "q_actor_critic", "gail", "airl", "option_critic"):
         settings["algorithm.batch_steps"] = 64
     if algorithm in (*REPLAY_ALGORITHMS, *BOX_ALGORITHMS, "rainbow", "r2d2"):
         settings |= {"replay.store": "memory", "replay.min_size": 50, "algorithm.batch_size": 32}
@@ -79,6 +81,9 @@ def tiny(algorithm, env, steps=1000, **kwargs):
         settings |= (
             {"algorithm.tau": 0.2} if algorithm in BOX_ALGORITHMS else {"algorithm.target_every": 5}
         )
+    if algorithm in ("dagger", "pets"):
+        settings |= {"replay.store": "memory", "replay.min_size": 50, "algorithm.batch_size": 32}
+        settings["algorithm.samples_per_insert"] = 8
     if algorithm == "r2d2":
         settings |= {"algorithm.batch_size": 4, "algorithm.burn_in": 2, "network.lstm_size": 8}
         settings["algorithm.samples_per_insert"] = 4

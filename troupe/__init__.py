@@ -13,20 +13,26 @@ if sys.platform == "win32":  # troupe's locks and process handling are those of 
 if TYPE_CHECKING:
     from actors.errors import InputError, RunError
     from cluster.run.result import Run
+    from learner.algorithms.imitation.maxent_irl import maxent_irl
     from learner.algorithms.value_iteration import value_iteration
     from replay_server.client import ReplayClient
     from replay_server.errors import ReplayError
     from troupe.api import resume, train
+    from troupe.learned_rewards import LearnedRewards, load_reward
     from troupe.plots import plot
-    from troupe.saved import evaluate, export, load_policy, make_env
+    from troupe.router import Router
+    from troupe.saved import evaluate, export, load_policy, make_env, record
     from troupe.sweeps import sweep
 
 _HOMES = {
     **dict.fromkeys(("InputError", "RunError"), "actors.errors"),
-    **dict.fromkeys(("evaluate", "export", "load_policy", "make_env"), "troupe.saved"),
+    **dict.fromkeys(("evaluate", "export", "load_policy", "make_env", "record"), "troupe.saved"),
     **dict.fromkeys(("Run", "resume", "train"), "troupe.api"),
     **dict.fromkeys(("ReplayClient", "ReplayError"), "replay_server.client"),
     "value_iteration": "learner.algorithms.value_iteration",
+    "maxent_irl": "learner.algorithms.imitation.maxent_irl",
+    **dict.fromkeys(("LearnedRewards", "load_reward"), "troupe.learned_rewards"),
+    "Router": "troupe.router",
     "plot": "troupe.plots",
     "sweep": "troupe.sweeps",
 }
@@ -65,4 +71,4 @@ os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 # The command orders its own import path, and must not wait for Gymnasium just to print help.
 if [Path(word).name for word in sys.orig_argv[1:3] if word != "-m"][:1] != ["troupe"]:
     _refuse_shadows()
-    importlib.import_module("actors.envs.shock")  # So that gymnasium.make knows troupe/Shock-v0.
+    importlib.import_module("actors.envs.built_in")  # So that gymnasium.make knows them.

@@ -21,7 +21,7 @@ from cluster.run.callbacks import Callback, find_callbacks
 from cluster.run.resolution import resolve
 from cluster.run.result import Run
 from cluster.run.training import run_training
-from cluster.run_folder import RunFolder
+from cluster.run_folder import RunFolder, steps_of
 from troupe import experiments
 from troupe.outlets import harmless_output
 from troupe.progress import Progress
@@ -68,7 +68,7 @@ def train(
             else:
                 folder = RunFolder(settings.out)
             # A run that was killed before its first checkpoint has nothing to lose.
-            is_blank = or_resume and not any(line["env_steps"] for line in folder.recent_metrics())
+            is_blank = or_resume and not any(map(steps_of, folder.recent_metrics()))
             folder.require_unused(is_blank)
             with folder.lock():
                 folder.require_unused(is_blank)  # Another command may have finished meanwhile.

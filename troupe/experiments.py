@@ -54,7 +54,9 @@ def parse_overrides(words: Iterable[str]) -> Tree:
             raise InputError(f"{word!r} is no override. Write key=value, as in stop.steps=1e5.")
         overrides.pop(key, None)
         # A path is text, whatever YAML would make of a `#` or of digits.
-        is_path = key == "out" and value != "null" and not value.startswith(("'", '"'))
+        is_path = (
+            key in ("out", "data.path") and value != "null" and not value.startswith(("'", '"'))
+        )
         overrides[key] = value if is_path else yaml_reader.read(value, key)
     return overrides
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from actors.errors import InputError
 from actors.files import replacing
-from cluster.run_folder import RunFolder
+from cluster.run_folder import RunFolder, steps_of
 from troupe import yaml_reader
 
 _AXES = {"steps": ("env_steps", "Env steps"), "seconds": ("seconds", "Seconds")}
@@ -55,7 +55,9 @@ def _curve(path: Path, x: str, y: str) -> NDArray | None:
         for line in file:
             with suppress(ValueError, KeyError, TypeError):  # Half written, or without a value yet
                 metrics = json.loads(line)
-                points[float(metrics[x])] = float(metrics[y])
+                points[float(steps_of(metrics) if x == "env_steps" else metrics[x])] = float(
+                    metrics[y]
+                )
     return np.transpose(sorted(points.items())) if points else None
 
 

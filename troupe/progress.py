@@ -12,7 +12,7 @@ from rich.text import Text
 
 from cluster.config.schema import StopSettings
 from cluster.metrics.tracker import Snapshot
-from troupe.status import describe_scores, steps_taken
+from troupe.status import describe_scores, is_at_work, steps_taken
 
 _PLAIN_INTERVAL_S = 5.0
 _RATE_SNAPSHOTS = 15
@@ -51,7 +51,7 @@ class Progress(logging.Handler):
         self._console.print(record.getMessage())
 
     def show(self, snapshot: Snapshot) -> None:
-        if not snapshot["actors"]:
+        if not is_at_work(snapshot):
             self._recent.clear()  # Start-up is no part of the rate.
         self._recent.append(snapshot)
         if self._console.is_terminal:
@@ -62,7 +62,7 @@ class Progress(logging.Handler):
 
     def _line(self) -> str:
         first, now, stop = self._recent[0], self._recent[-1], self._stop
-        if not now["actors"]:
+        if not is_at_work(now):
             return f"{_clock(now['seconds'])}  waiting for actors"
         steps, seconds = steps_taken(now), max(now["seconds"] - first["seconds"], 1e-3)
         rate = max(0, steps - steps_taken(first)) / seconds

@@ -1,4 +1,4 @@
-"""Using a saved policy: acting, scoring and exporting.
+"""Using a saved policy: acting, scoring, recording and exporting.
 
 A `run` is a run folder, or one checkpoint file. A policy acts in the mode that its run recorded,
 unless `mode` says otherwise.
@@ -7,8 +7,8 @@ unless `mode` says otherwise.
 import logging
 import os
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
@@ -16,14 +16,16 @@ from typing import Any, get_args
 import gymnasium as gym
 
 from actors.agent import Mode
+from actors.datasets.files import write_dataset
 from actors.envs.lookup import Factory
 from actors.envs.probe import probe_env
 from actors.envs.source import EnvSource, find_env
 from actors.errors import InputError
 from actors.evaluation.onnx_export import export_policy
+from actors.evaluation.recording import recorded
 from actors.evaluation.scoring import MOST_ENVS, Evaluation, episode_seeds, evaluate_policy
 from actors.evaluation.trained_policy import TrainedPolicy
-from actors.evaluation.video import record
+from actors.evaluation.video import record as film
 from actors.policies.base import Policy
 from actors.seeds import own_globals
 from cluster import controls, credentials
@@ -74,31 +76,83 @@ def evaluate(
     `overrides` change that env, as in {"env.kwargs.level": 3}. `video` is an .mp4 or .gif file
     for the first episode.
     """
+    _check_counts(episodes, seed, max_length)
+    folder, checkpoint = _open(run, best, asks_live_run=True)
+    policy, mode = _policy(checkpoint, mode)
+    place = _env_of(folder, checkpoint, overrides, env, max_length, True, render=video is not None)
+    with own_globals(seed), place as source:
+        if video is not None:
+            first_seed, file = int(episode_seeds(seed, episodes)[0]), Path(video).expanduser()
+            film(TrainedPolicy(policy, mode), source.spare[0], source, first_seed, file)
+        count, envs = _actors(checkpoint)
+        most, env_steps = min(MOST_ENVS, max(1, count) * envs), checkpoint.run["env_steps"]
+        return evaluate_policy(policy, source, episodes, seed, most, mode, env_steps)
+
+
+def record(
+    run: RunPath,
+    folder: RunPath,
+    episodes: int = 20,
+    seed: int = 0,
+    max_length: int | None = None,
+    *,
+    best: bool = False,
+    env: Factory | None = None,
+    mode: Mode | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> list[float]:
+    """Write episodes of the run's policy in its training env as a Minari dataset.
+
+    Return their scores. The other arguments are those of `evaluate`.
+    """
+    _check_counts(episodes, seed, max_length)
+    (home, checkpoint), scores = _open(run, best, asks_live_run=True), []
+    player = TrainedPolicy(*_policy(checkpoint, mode))
+
+    def played(source: EnvSource) -> Iterator[dict[str, Any]]:
+        for each in episode_seeds(seed, episodes).tolist():
+            episode = recorded(player, source.spare[0], source, each)
+            scores.append(float(episode["rewards"].sum()))
+            yield episode
+
+    with own_globals(seed), _env_of(home, checkpoint, overrides, env, max_length, False) as source:
+        name = checkpoint.run["config"]["algorithm"]["name"]
+        write_dataset(
+            Path(folder).expanduser(), source.spare[0], played(source), algorithm_name=name
+        )
+    return scores
+
+
+def _check_counts(episodes: int, seed: int, max_length: int | None) -> None:
     if not 1 <= episodes <= 10**7 or seed < 0 or (max_length is not None and max_length < 1):
         raise InputError(
             "Give 1 to 10,000,000 episodes, a seed of 0 or more, and a max length of 1 or more."
         )
+
+
+@contextmanager
+def _env_of(
+    folder: RunFolder,
+    checkpoint: Checkpoint,
+    overrides: Mapping[str, Any] | None,
+    factory: Factory | None,
+    max_length: int | None,
+    as_evaluated: bool,
+    render: bool = False,
+) -> Iterator[EnvSource]:
+    """Checked against the policy. Its first env is built already."""
     changes = experiments.override({}, overrides or {})
     if others := changes.keys() - {"env"}:
         raise InputError(f"{min(others)} cannot change for an evaluation. Override only env keys.")
-    folder, checkpoint = _open(run, best, asks_live_run=True)
-    policy, mode = _policy(checkpoint, mode)
     settings, lifted = credentials.lift_passwords(
-        _settings(folder, checkpoint, changes, as_evaluated=True)
+        _settings(folder, checkpoint, changes, as_evaluated)
     )
-    with credentials.guarding(settings, lifted), own_globals(seed), ExitStack() as stack:
-        source = _source(settings, folder, checkpoint, env)
-        facts = probe_env(source, stack, render=video is not None)
-        spaces = replace(policy.spec, observations=facts.observations, actions=facts.actions)
-        if not policy.spec.fits(spaces):
+    with credentials.guarding(settings, lifted), ExitStack() as stack:
+        facts = probe_env(_source(settings, folder, checkpoint, factory), stack, render)
+        spaces = replace(checkpoint.spec, observations=facts.observations, actions=facts.actions)
+        if not checkpoint.spec.fits(spaces):
             raise InputError("The env's spaces are not those that the run was trained on.")
-        source = replace(facts.source, max_length=max_length or facts.source.max_length)
-        if video is not None:
-            first_seed, file = int(episode_seeds(seed, episodes)[0]), Path(video).expanduser()
-            record(TrainedPolicy(policy, mode), source.spare[0], source, first_seed, file)
-        count, envs = _actors(checkpoint)
-        most, env_steps = min(MOST_ENVS, count * envs), checkpoint.run["env_steps"]
-        return evaluate_policy(policy, source, episodes, seed, most, mode, env_steps)
+        yield replace(facts.source, max_length=max_length or facts.source.max_length)
 
 
 def _open(

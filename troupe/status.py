@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from cluster.run_folder import RunFolder
+from cluster.run_folder import RunFolder, steps_of
 from troupe import yaml_reader
 
 _WINDOW_S = 15.0
@@ -12,7 +12,12 @@ Line = dict[str, Any]
 
 
 def steps_taken(line: Line) -> int:
-    return line.get("env_steps", 0) + line.get("steps_in_progress", 0)
+    return steps_of(line) + line.get("steps_in_progress", 0)
+
+
+def is_at_work(line: Line) -> bool:
+    """Whether its actors are, or it trains without any."""
+    return bool(line.get("actors") or (line.get("updates") and not line["env_steps"]))
 
 
 def describe_scores(line: Line) -> str:
@@ -74,6 +79,8 @@ def _diagnose(now: Line, shares: dict[str, dict[str, float]], config: Line) -> t
         return "replay", "The replay, which is out of reach. The run's log says why."
     if not now.get("actors") and now.get("actors_unplaced"):
         return "actors", "No actor has found a node. Add one, or lower actors.cpus and the like."
+    if config["actors"]["count"] == 0:
+        return "learner", "The learner, since there are no actors. Set learner.device=cuda."
     if not (actor and learner):
         return "unknown", "Not known yet, since no packet has arrived lately."
     if max(actor["replay"], learner["replay"]) > _NOTABLE:
@@ -121,7 +128,7 @@ def read_status(folder: RunFolder) -> Status:
     first = lines[0]
     for first in reversed(lines):
         is_long = last["seconds"] - first["seconds"] >= _WINDOW_S
-        if (is_long or not first.get("actors")) and first.get("env_steps") != last.get("env_steps"):
+        if (is_long or not is_at_work(first)) and steps_of(first) != steps_of(last):
             break
     shares = {role: _shares(role, first, last) for role in ("actor", "learner")}
     steps, seconds = steps_taken(last) - steps_taken(first), last["seconds"] - first["seconds"]

@@ -9,7 +9,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from actors import plugins
-from actors.envs import envpool_backend, shock  # noqa: F401 (Importing Shock registers it.)
+from actors.envs import built_in, envpool_backend  # noqa: F401 (The first registers our envs.)
 from actors.errors import InputError
 from actors.settings import EnvSettings
 

@@ -127,11 +127,3 @@ class ShockVectorEnv(VectorEnv):
         for env in ids.tolist():
             self._rinks.face_off(env, self._rngs[env])
         self._steps[ids], self._ended[ids] = 0, False
-
-
-gym.register(
-    "troupe/Shock-v0",
-    entry_point="actors.envs.shock:ShockEnv",
-    vector_entry_point="actors.envs.shock:ShockVectorEnv",
-    max_episode_steps=TIME_LIMIT,
-)

@@ -100,7 +100,7 @@ class _Deployed(nn.Module):
             self.examples[".".join(map(str, ["obs", *part.path]))] = torch.from_numpy(example)
         if policy.spec.masked and not codec.holds_mask:
             self.examples["mask"] = torch.ones(2, policy.actions.mask_size, dtype=torch.bool)
-        if policy.lstm:
+        if policy.state_size:
             self.examples["state"] = torch.zeros(2, policy.state_size)
 
     def forward(self, given: list[Tensor]) -> dict[str, Tensor]:
@@ -125,6 +125,11 @@ class _Deployed(nn.Module):
 
 
 def export_policy(policy: Policy, file: Path, mode: Mode = "greedy") -> None:
+    if not policy.is_one_pass:
+        raise InputError(
+            "This policy plans each action through its model, so it cannot be exported as one "
+            "forward pass. Use troupe.load_policy; or clone it by bc or dagger, and export that."
+        )
     require_extra("export", "onnx", "onnxscript")
     for weight in nn.ModuleList([policy]).requires_grad_(False).parameters():  # Its critics' too
         weight.data = weight.data.clone(memory_format=torch.contiguous_format)  # Apart from `flat`

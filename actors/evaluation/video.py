@@ -11,18 +11,16 @@ from numpy.typing import NDArray
 
 from actors.envs.source import EnvSource
 from actors.errors import InputError
+from actors.evaluation.recording import steps_of
 from actors.evaluation.trained_policy import TrainedPolicy
 from actors.files import replacing, require_extra
-from actors.spaces.observations import MASK_KEY
 
 # A GIF is put together in memory, and viewers slow down any that is faster than 50 a second.
 MAX_GIF_FRAMES, _MAX_GIF_FPS = 2000, 50
 
 
 def _frames(policy: TrainedPolicy, env: gym.Env, source: EnvSource, seed: int) -> Iterator[NDArray]:
-    (observation, info), terminated, truncated = env.reset(seed=seed), False, False
-    policy.reset(seed)
-    for steps in itertools.count():
+    for _ in steps_of(policy, env, source, seed):
         frame: object = env.render()
         if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[2] not in (3, 4):
             raise InputError(
@@ -30,10 +28,6 @@ def _frames(policy: TrainedPolicy, env: gym.Env, source: EnvSource, seed: int) -
                 "and return an array [height, width, 3] from render()."
             )
         yield np.array(frame[..., :3], np.uint8)
-        if steps == source.max_length or terminated or truncated:
-            return
-        mask = info.get(MASK_KEY) if source.settings.action_mask else None
-        observation, _, terminated, truncated, info = env.step(policy.act(observation, mask))
 
 
 def _write_gif(frames: Iterator[NDArray], fps: float, file: Path) -> None:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from actors.spaces.actions import UNBOUNDED, ActionCodec
+from actors.spaces.actions import ActionCodec
 
 # So far beyond a bound, tanh and softplus have come within 0.02 of it, and pass on little gradient.
 _TANH_REACH, _SOFTPLUS_REACH = 1.5, 4.0
@@ -28,15 +28,12 @@ class Squashing(nn.Module):
 
     def __init__(self, codec: ActionCodec) -> None:
         super().__init__()
-        low, high, centre = (each.ravel() for each in (codec.low, codec.high, codec.centre))
-        has_low, has_high = low > -UNBOUNDED, high < UNBOUNDED
+        lows, highs = codec.limits
+        has_low, has_high = np.isfinite(lows), np.isfinite(highs)
         is_bounded = has_low & has_high
-        lows = np.where(is_bounded, -1.0, np.where(has_low, low - centre, -np.inf))
-        highs = np.where(is_bounded, 1.0, np.where(has_high, high - centre, np.inf))
         signs = has_low.astype(float) - has_high
         edges = np.where(signs > 0, lows, np.where(signs < 0, highs, 0.0))
         self._is_plain = bool(is_bounded.all())
-        self.limits = lows.astype(np.float32), highs.astype(np.float32)
         arrays = {"lows": lows, "highs": highs, "_signs": signs, "_edges": edges}
         reach = np.where(is_bounded, _TANH_REACH, _SOFTPLUS_REACH)
         arrays |= {"_least": lows - reach, "_most": highs + reach}

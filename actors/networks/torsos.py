@@ -65,6 +65,15 @@ def _activation(name: Activation, inplace: bool = False) -> nn.Module:
     return nn.ReLU(inplace) if name in ("auto", "relu") else _ACTIVATIONS[name]()
 
 
+class Layers(nn.Sequential):
+    """It skips its layers' hooks, whose look-up is a large part of a small network's time."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self:
+            x = layer.forward(x)
+        return x
+
+
 class Residual(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
         return x + super().forward(x)

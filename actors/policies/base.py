@@ -74,7 +74,7 @@ class Policy(FlatModule):
     gains: ClassVar = {"torso": math.sqrt(2), "action_head": 0.01, "value_head": 0.1}
     gains |= {"value_torso": math.sqrt(2), "lstm": 1.0, "advantage_head": 0.01}
     has_joint_actions = has_layer_norm = has_value = is_stochastic = is_wide_mlp = False
-    outputs_per_action = 1
+    outputs_per_action, is_one_pass = 1, True  # The latter says whether it can be exported.
 
     def __init__(
         self,

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from actors.networks.critics import TwinCritics
 from actors.networks.squashing import Squashing
-from actors.networks.torsos import NETWORKS, dense_layers
+from actors.networks.torsos import NETWORKS, Layers, dense_layers
 from actors.policies.base import ACTION, Heads, Policy, PolicySpec
 from actors.settings import Precision
 
@@ -42,8 +42,7 @@ class DeterministicPolicy(Policy):
             torso, width = self.new_torso((seed or 0) + 1)
         widths = [width + self.actions.size, *(spec.hidden or _CRITIC_WIDTHS)]
         bodies: list[nn.Module] = [
-            nn.Sequential(*dense_layers(widths, spec.layer_norm, spec.activation, True))
-            for _ in range(2)
+            Layers(*dense_layers(widths, spec.layer_norm, spec.activation, True)) for _ in range(2)
         ]
         self.critics = TwinCritics(torso, bodies, widths[-1], self.torso_dtype)
         is_ours = spec.network in NETWORKS

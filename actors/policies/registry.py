@@ -4,6 +4,8 @@ from actors import plugins
 from actors.policies.actor_critic import ActorCriticPolicy
 from actors.policies.base import Policy, PolicySpec
 from actors.policies.continuous import DeterministicPolicy, SquashedGaussianPolicy
+from actors.policies.options import OptionPolicy
+from actors.policies.planning import PlanningPolicy
 from actors.policies.q import DistributionalQPolicy, QPolicy, RescaledQPolicy
 from actors.settings import Precision
 
@@ -15,7 +17,12 @@ NUMPY_HEADS: dict[str, type[Policy]] = {
     "deterministic": DeterministicPolicy,
     "squashed_gaussian": SquashedGaussianPolicy,
 }
-HEADS = NUMPY_HEADS | {"rescaled_q": RescaledQPolicy, "distributional_q": DistributionalQPolicy}
+HEADS = NUMPY_HEADS | {
+    "options": OptionPolicy,
+    "planning": PlanningPolicy,
+    "rescaled_q": RescaledQPolicy,
+    "distributional_q": DistributionalQPolicy,
+}
 
 
 def make_policy(

@@ -51,7 +51,7 @@ class Unroller:
         """It closes the envs if they fail to start."""
         self.envs, self._on_step, count = envs, on_step, envs.num_envs
         self._ids, self._floats = np.arange(count), envs.codecs.observations.floats
-        self._playing, self._first = np.ones((2, count), bool)
+        self.playing, self._first = np.ones((2, count), bool)
         self._scores, self._discounted = np.zeros((2, count))
         self._lengths = np.zeros(count, np.int64)
         try:
@@ -83,16 +83,16 @@ class Unroller:
             step = envs.step(chosen[t][0])
             actor_watch.lap("env")
             observations[t + 1], reward, terminated[t], truncated[t] = step
-            valid[t], self._beginning = self._playing, self._ended
-            rewards[t] = reward = np.where(self._playing, reward, 0.0)
+            valid[t], self._beginning = self.playing, self._ended
+            rewards[t] = reward = np.where(self.playing, reward, 0.0)
             self._scores += reward
-            self._lengths += self._playing
+            self._lengths += self.playing
             require_finite(rewards[t], "reward", self._lengths)
             if not np.isfinite(floats := self._floats(observations[t + 1])).all():
                 # Nothing is learned from a terminal observation, so that one may be anything.
                 floats[terminated[t]] = 0.0
                 require_finite(floats, "observation", self._lengths)
-            self._playing = ~(ended := terminated[t] | truncated[t])
+            self.playing = ~(ended := terminated[t] | truncated[t])
             self._ended = over = ended.nonzero()[0] if ended.any() else None
             if over is not None:
                 scores, lengths = self._scores[over].tolist(), self._lengths[over].tolist()

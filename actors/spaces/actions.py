@@ -61,6 +61,15 @@ class ActionCodec:
         low, high = np.where(bounded, self.low, -1.0), np.where(bounded, self.high, 1.0)
         self.radius = (high - low) / 2
         self.centre = np.clip((high + low) / 2, self.low, self.high)
+        lows, highs = (
+            np.where(np.abs(edge) < UNBOUNDED, edge - self.centre, side * np.inf)
+            for side, edge in ((-1, self.low), (1, self.high))
+        )
+        # In the network's units, flat
+        self.limits = tuple(
+            np.where(bounded, side, edge).ravel().astype(np.float32)
+            for side, edge in ((-1, lows), (1, highs))
+        )
 
     def by_axis[T: (Tensor, NDArray)](self, outputs: T) -> T:
         """Grouped outputs [..., size] as [..., axes, choices]. Others stay as they are."""
@@ -93,6 +102,39 @@ class ActionCodec:
         if self.dtype.kind != "f":
             points = points.round()
         return np.minimum(np.maximum(points, self.low), self.high).astype(self.dtype)
+
+    def encode(self, actions: Any) -> NDArray:
+        """Undo `decode`, for a batch. A ValueError says how they do not fit the space."""
+        given, shape = np.asarray(actions), (self.starts if self.is_discrete else self.low).shape
+        if given.dtype.kind not in "biuf" or given.size != len(given) * math.prod(shape):
+            raise ValueError(f"each is {given.dtype}{list(given.shape[1:])}, not of shape {shape}")
+        if not np.isfinite(given := given.reshape(len(given), *shape)).all():
+            raise ValueError("one is not finite")
+        if not self.is_discrete:
+            offsets = given.clip(self.low, self.high) - self.centre
+            points = offsets / np.where(self.radius > 0, self.radius, 1.0)
+            return points.reshape(len(given), -1).astype(np.float32)
+        choices, sizes = (given - self.starts).reshape(len(given), -1), self._unpadded.sum(1)
+        if (wrong := ((choices < 0) | (choices >= sizes) | (choices % 1 != 0)).any(1)).any():
+            raise ValueError(f"{given[wrong][0]} lies outside the action space")
+        choices = choices.astype(np.int64)
+        if self.is_joint:
+            return np.ravel_multi_index(tuple(choices.T), sizes.astype(int).tolist())
+        return choices if self.is_grouped else choices[:, 0]
+
+    def allows(self, masks: NDArray, actions: NDArray) -> NDArray[np.bool_]:
+        """Whether each of a batch of encoded actions is one that its mask allows."""
+        entries = actions + self.groups[:, 0] if self.is_grouped else actions[:, None]
+        return np.take_along_axis(masks, entries, 1).all(1)
+
+    def vectors(self, actions: Tensor) -> Tensor:
+        """Encoded actions as a network's inputs [..., size]: one-hot, or as the env got them."""
+        if not self.is_discrete:
+            lows, highs = (torch.as_tensor(each, device=actions.device) for each in self.limits)
+            return actions.clamp(lows, highs)
+        firsts = torch.as_tensor(self.groups[:, 0], device=actions.device)
+        chosen = actions + firsts if self.is_grouped else actions[..., None]
+        return actions.new_zeros(*chosen.shape[:-1], self.size).scatter_(-1, chosen, 1).float()
 
     def is_mask(self, mask: Any, may_be_stacked: bool, may_be_empty: bool = False) -> bool:
         """Whether it has the right entries, and leaves a choice on every axis."""

@@ -11,10 +11,7 @@ KEYS = "achieved_goal", "desired_goal"
 
 class GoalCodec:
     def __init__(self, codec: ObservationCodec) -> None:
-        spans, start = {}, 0
-        for part in codec.parts:
-            size = part.size * (1 if part.is_bytes else 4)
-            spans[part.path], start = (part, slice(start, start + size)), start + size
+        spans = codec.spans
         if any((key,) not in spans for key in KEYS):
             raise InputError(
                 "algorithm.her needs Dict observations whose achieved_goal and desired_goal are "
@@ -30,28 +27,16 @@ class GoalCodec:
 
     def achieved(self, observations: NDArray) -> NDArray:
         """Of a batch [N, ...], as the env gave them."""
-        return self._decode(observations.view(np.uint8)[:, self._achieved])
+        return self._part.decode(observations.view(np.uint8)[:, self._achieved])
 
     def desired(self, observations: NDArray) -> NDArray:
-        return self._decode(observations.view(np.uint8)[:, self._desired])
+        return self._part.decode(observations.view(np.uint8)[:, self._desired])
 
     def relabel(self, observations: NDArray, reached: NDArray) -> None:
         """In place, make the goal of `observations` the one achieved in `reached`."""
         observations.view(np.uint8)[..., self._desired] = reached.view(np.uint8)[
             ..., self._achieved
         ]
-
-    def _decode(self, data: NDArray) -> NDArray:
-        part, described = self._part, self._part.description
-        values = data.copy() if part.is_bytes else data.copy().view(np.float32)
-        if described["kind"] == "choices":
-            count = len(described["sizes"])
-            shape = described.get("axes", [count] if count > 1 else [])
-            return part.options[1][values.nonzero()[1]].reshape(len(values), *shape)
-        shape = described["shape"]
-        if part.has_channels_last:
-            values = np.moveaxis(values.reshape(-1, shape[-1], *shape[-3:-1]), 1, -1)
-        return values.reshape(len(data), *shape).astype(described["dtype"])
 
 
 def _form(part: Part) -> tuple[object, ...]:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import accumulate, pairwise, starmap
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -42,6 +43,19 @@ class Part:
     @cached_property
     def is_bytes(self) -> bool:
         return self.image is not None and self.description["dtype"] == "uint8"
+
+    def decode(self, data: NDArray) -> NDArray:
+        """A batch of its values as the env gave them, from its bytes of encoded observations."""
+        described, values = self.description, data.copy()
+        values = values if self.is_bytes else values.view(np.float32)
+        if described["kind"] == "choices":
+            count = len(described["sizes"])
+            shape = described.get("axes", [count] if count > 1 else [])
+            return self.options[1][values.nonzero()[1]].reshape(len(values), *shape)
+        shape = described["shape"]
+        if self.has_channels_last:
+            values = np.moveaxis(values.reshape(-1, shape[-1], *shape[-3:-1]), 1, -1)
+        return values.reshape(len(data), *shape).astype(described["dtype"])
 
 
 class ImageSpan(NamedTuple):
@@ -105,6 +119,7 @@ class ObservationCodec:
         """Without a `min_side` for convolutions, only a lone uint8 image counts as an image."""
         parts = [_part(path, leaf, min_side, channels) for path, leaf in leaves(description)]
         self.parts = sorted(parts, key=lambda part: (part.image is not None, part.is_bytes))
+        self._description = description
         self.mask_size, self._size = mask_size, sum(part.size for part in parts)
         self.holds_mask = any(part.path[:1] == (MASK_KEY,) for part in parts)
         if not 1 <= self._size <= MAX_FEATURES:
@@ -154,6 +169,26 @@ class ObservationCodec:
         if self._is_packed:
             rows = [np.ascontiguousarray(row).view(np.uint8) for row in rows]
         return np.concatenate(rows, axis=1)
+
+    @cached_property
+    def spans(self) -> dict[Path, tuple[Part, slice]]:
+        """Each part, and where it lies among the bytes of an encoded observation."""
+        sizes = [part.size * (1 if part.is_bytes else 4) for part in self.parts]
+        places = starmap(slice, pairwise(accumulate(sizes, initial=0)))
+        return {part.path: (part, where) for part, where in zip(self.parts, places, strict=True)}
+
+    def decode_each(self, encoded: NDArray) -> list[Any]:
+        """Undo `encode_each`. Floats keep the precision of float32."""
+        data = np.ascontiguousarray(encoded).reshape(len(encoded), -1).view(np.uint8)
+        values = {path: part.decode(data[:, where]) for path, (part, where) in self.spans.items()}
+
+        def one(row: int, description: Description, path: Path) -> Any:
+            if description["kind"] != "parts":
+                return values[path][row]
+            parts = {key: one(row, part, (*path, key)) for key, part in description["parts"]}
+            return tuple(parts.values()) if list(parts) == list(range(len(parts))) else parts
+
+        return [one(row, self._description, ()) for row in range(len(encoded))]
 
     def split(self, encoded: Tensor) -> tuple[Tensor, Tensor | None]:
         """The network's inputs [..., *shape], and the masks as floats."""

@@ -42,7 +42,7 @@ ActorCount = Annotated[Count, Field(le=MAX_ACTORS)]
 
 
 class ActorSettings(Settings):
-    count: ActorCount | Auto = "auto"
+    count: Annotated[Whole, Field(le=MAX_ACTORS)] | Auto = "auto"
     max: ActorCount | None = None
     envs: Annotated[Count, Field(le=65_536)] | Auto = "auto"
     timeout_s: Positive = 120.0
@@ -109,6 +109,10 @@ class ReplaySettings(Settings):
     def _without_passwords(self, given: str | list[str] | None) -> str | list[str] | None:
         urls = list(map(without_password, self.urls))
         return urls[0] if isinstance(given, str) else urls or None
+
+
+class DataSettings(Settings):
+    path: Name
 
 
 class RuntimeEnv(Settings):
@@ -218,6 +222,7 @@ class Experiment(Settings):
     actors: ActorSettings = ActorSettings()
     learner: LearnerSettings = LearnerSettings()
     replay: ReplaySettings | None = None
+    data: DataSettings | None = None
     cluster: ClusterSettings = ClusterSettings()
     eval: EvalSettings = EvalSettings()
     stop: StopSettings = StopSettings()

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from actors.errors import InputError, RunError
@@ -130,7 +131,12 @@ def _await_autoscaler(job: JobFolder, told: set[str]) -> None:
 def _has_settled(metrics: dict[str, Any]) -> bool:
     wanted = metrics["actors_wanted"]
     is_known = wanted < _MANY_ACTORS or metrics["actors_idle"] is not None
-    return 0 < wanted <= metrics["actors"] and is_known
+    has_no_actors = metrics["updates"] and not metrics["env_steps"]
+    return bool(has_no_actors) or (0 < wanted <= metrics["actors"] and is_known)
+
+
+def has_folder(path: str) -> bool:
+    return Path(path).is_dir()
 
 
 def abort(job_id: str) -> None:
@@ -167,7 +173,17 @@ def ports() -> dict[str, int]:
     raise InputError("Prometheus is not running on the head. Start it again by troupe up.")
 
 
-_VERBS: list[Callable[..., Any]] = [runs, config, create, start, abort, wait, mark_pulled, ports]
+_VERBS: list[Callable[..., Any]] = [
+    runs,
+    config,
+    create,
+    start,
+    abort,
+    wait,
+    mark_pulled,
+    ports,
+    has_folder,
+]
 
 if __name__ == "__main__":
     verb = next(each for each in _VERBS if each.__name__ == sys.argv[1])

@@ -11,7 +11,18 @@ from packaging.utils import canonicalize_name
 # Ray needs one patch version on all nodes, and they take it from conda-forge, which gets a release
 # later than a laptop may. It has every 3.14 up to this one.
 NEWEST_PYTHON = (3, 14, 8)
-_OPTIONAL_EXTRAS = ("aws", "gcp", "s3", "gcs", "box2d", "envpool", "mujoco", "wandb", "mlflow")
+_OPTIONAL_EXTRAS = (
+    "aws",
+    "gcp",
+    "s3",
+    "gcs",
+    "box2d",
+    "datasets",
+    "envpool",
+    "mujoco",
+    "wandb",
+    "mlflow",
+)
 _LINUX = {"sys_platform": "linux", "platform_system": "Linux"}
 
 

@@ -19,7 +19,7 @@ from actors.errors import InputError
 from cluster.metrics.tensorboard import POINT_SPACING, grouped
 from cluster.metrics.tracker import Snapshot
 from cluster.metrics.tracker_process import GRACE_S
-from cluster.run_folder import RunFolder
+from cluster.run_folder import RunFolder, steps_of
 
 CLOSE_TIMEOUT_S = 5.0
 _MAX_UNSENT_BYTES = 1 << 20
@@ -73,7 +73,7 @@ class ExperimentTrackers:
 
     def _send(self, snapshot: Snapshot) -> None:
         for process in self._processes:
-            point = {"step": snapshot["env_steps"], "time": time.time()}
+            point = {"step": steps_of(snapshot), "time": time.time()}
             process.send(point | {"metrics": grouped(snapshot)})
 
 

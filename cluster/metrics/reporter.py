@@ -35,9 +35,7 @@ class Reporter:
         self._logs: dict[str, LineLog] = {}
         self._board: TensorBoardLog | None = None
         most = settings.max_log_mb and settings.max_log_mb * 1e6
-        last_evaluated = (
-            tracker.evaluation["env_steps"] if tracker.evaluation else tracker.env_steps
-        )
+        last_evaluated = tracker.evaluation["env_steps"] if tracker.evaluation else tracker.steps
         ends = {"metrics": round(saved_s or 0, 3), "episodes": tracker.env_steps}
         for name, end in (ends | {"evaluations": last_evaluated}).items():
             with self._tolerating():
@@ -45,9 +43,7 @@ class Reporter:
                 if saved_s is not None:
                     self._logs[name].cut_back(end)
         with self._tolerating():
-            self._board = TensorBoardLog(
-                folder.path, None if saved_s is None else tracker.env_steps
-            )
+            self._board = TensorBoardLog(folder.path, None if saved_s is None else tracker.steps)
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._tick, name="troupe-reporter", daemon=True)
         self._thread.start()

@@ -12,6 +12,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
 from cluster.metrics.tracker import Snapshot
+from cluster.run_folder import steps_of
 
 # A chart gets a point each time the run has grown by this share, so a week takes 7,000.
 POINT_SPACING = 1e-3
@@ -53,6 +54,6 @@ class TensorBoardLog:
 
     def write(self, snapshot: Snapshot) -> None:
         values = [Summary.Value(tag=tag, simple_value=v) for tag, v in grouped(snapshot).items()]
-        step, summary = snapshot["env_steps"], Summary(value=values)
+        step, summary = steps_of(snapshot), Summary(value=values)
         self._writer.write_event(Event(wall_time=time.time(), step=step, summary=summary))
         self._writer.flush()

@@ -67,6 +67,11 @@ class Tracker:
         return time.monotonic() - self._started
 
     @property
+    def steps(self) -> int:
+        """How far the run has come: its env steps, or if it has no actors, those trained on."""
+        return self.env_steps or self.trained_steps
+
+    @property
     def env_seconds(self) -> float:
         return self._times["actor"]["env"]
 

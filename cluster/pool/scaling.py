@@ -34,6 +34,7 @@ class Scaler:
         self._count, self._follows = int(resolved.experiment.actors.count), resolved.most_actors > 0
         self._reviewed_at, plan = -_REVIEW_S, resolved.plan
         self._meter = LoadMeter(tracker, resolved.experiment.learner.count)
+        self._has_actors = plan.copies > 0
         takes_turns = plan.shared_out and plan.learner == "takes_turns"
         self._turns = plan.useful_actors(resolved.setup.copies) if takes_turns else None
         # Until it has been measured, `auto` takes what the cluster has already.
@@ -42,7 +43,9 @@ class Scaler:
 
     def adjust(self) -> list[int]:
         """Start and retire actors as needed, and return those retired."""
-        if (asked := self._controls.take_count()) is not None:
+        if (asked := self._controls.take_count()) is not None and not self._has_actors:
+            log.warning("This algorithm has no actors, so there is nothing to scale.")
+        elif asked is not None:
             log.info("Scaling to %d actors.", asked)
             self._count, self._follows, self._has_warned = asked, False, False
             self._on_scale(asked)

@@ -24,7 +24,7 @@ def open_cluster(experiment: Experiment, stack: ExitStack) -> str | None:
     if address != "local":
         return stack.enter_context(joined_ray(address))
     # Ray starts a process ahead of time for each CPU that it is told of.
-    processes = int(actors.count) + experiment.learner.count - 1
+    processes = max(1, int(actors.count)) + experiment.learner.count - 1
     return stack.enter_context(private_ray(processes, gpu_count() if actors.gpus else 0))
 
 

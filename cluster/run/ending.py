@@ -33,7 +33,7 @@ class Ending:
         return "stop.seconds" if self._is_out_of_time() else None
 
     def has_enough_steps(self) -> bool:
-        return self.stop.steps is not None and self.tracker.env_steps >= self.stop.steps
+        return self.stop.steps is not None and self.tracker.steps >= self.stop.steps
 
     def is_interrupted(self) -> bool:
         return self.controls.should_stop() or bool(self.signals.received)

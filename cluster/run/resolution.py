@@ -2,11 +2,16 @@
 
 import json
 import math
+import os
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
+from actors.datasets.episodes import Dataset
+from actors.datasets.files import HOW_TO_MAKE_ONE
 from actors.envs.lookup import Factory
 from actors.errors import InputError, RunError
+from actors.files import SENT_FOLDERS
 from actors.networks.custom import takes_parts
 from actors.networks.flat_module import FlatModule
 from actors.networks.torsos import NETWORKS, min_side
@@ -114,16 +119,42 @@ def resolve(
     computing: dict[str, Any] = {"precision": network.precision, "cuda_graphs": learner.cuda_graphs}
     if given.cluster.address == "serial" and learner.count > 1:
         computing["cuda_graphs"] = False  # A process can record only one at a time.
+    computing["dataset"] = _dataset(given, policy)
     setup = Setup(algorithm, source, spec, given.seed, int(actors.envs), **computing)
-    follows = given.cluster.is_joined and given.actors.count == "auto"
+    follows = given.cluster.is_joined and given.actors.count == "auto" and plan.copies
     most_actors = (plan.useful_actors(setup.copies) or MAX_ACTORS) if follows else 0
     _require_room(experiment, plan, policy)
     config = with_references(experiment.model_dump(), tree)
+    if given.data and config["data"]["path"] == given.data.path:
+        # So that a resume finds it from any folder. A copy that was sent keeps its name.
+        is_here = (
+            folder := Path(given.data.path).expanduser()
+        ).exists() and SENT_FOLDERS not in os.environ
+        config["data"]["path"] = str(folder.absolute()) if is_here else given.data.path
     first_update = _first_update_steps(experiment, plan)
     return Resolved(
         experiment, setup, machine_keys, most_actors, config, first_update, facts.learning_wrapper,
         evaluation_source(experiment, setup, factory), plan, len(policy.flat),
     )  # fmt: skip
+
+
+def _dataset(given: Experiment, policy: Policy) -> Dataset | None:
+    algorithm, spec = given.algorithm, policy.spec
+    if given.data and algorithm.takes_dataset == "never":
+        raise InputError(
+            f"data.path would be ignored by {algorithm.name}. Remove it, or use bc, dagger, gail "
+            "or airl."
+        )
+    if not given.data:
+        if algorithm.takes_dataset == "must":
+            raise InputError(
+                f"{algorithm.name} learns from demonstrations. Set data.path to a Minari dataset. "
+                f"{HOW_TO_MAKE_ONE}"
+            )
+        return None
+    return Dataset.check(
+        given.data.path, spec.observations, spec.actions, policy.codecs, policy.measure
+    )
 
 
 def _refuse_unused_keys(algorithm: AlgorithmSettings, defaults: Tree, stored: Tree) -> None:

@@ -14,6 +14,7 @@ from replay_server.limits import cpu_count, free_memory
 
 # Where many actors may feed the learner at once, it must not drown in small packets.
 _MIN_COPIES_ON_A_CLUSTER = 16
+_ENVS_TO_EVALUATE = 16  # In a run without actors
 _ACTORS_ON_A_TYPICAL_WORKER, _BYTES_FOR_ENVS = 16, 300e6
 # With Ray and torch loaded, and before any env. Torch with CUDA takes the most.
 _BYTES_PER_PROCESS = 330e6 if torch.version.cuda else 150e6
@@ -67,6 +68,12 @@ def share_cores(
         }[plan.learner]
         threads = 1 if not heavy else cores if serial else busy if device == "cpu" else 1
         threads = max(1, threads // learners)
+    if (count == 0) != (plan.copies == 0) and count != "auto":
+        name = given.algorithm.name
+        cause = f"{name} needs at least one" if plan.copies else f"{name} has no actors"
+        raise InputError(f"actors.count is {count}, but {cause}. Remove it.")
+    if not plan.copies:
+        count, envs = 0, _ENVS_TO_EVALUATE if envs == "auto" else envs
     if count == "auto":
         # On two cores, a second actor fills the time that the learner leaves.
         least = 1 if plan.learner == "dominates" else min(cores, 2)

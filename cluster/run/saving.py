@@ -44,7 +44,7 @@ class Saver:
         self._best, self._callbacks = Best(folder.best), callbacks
         self._folder, self._settings, self._run = folder, settings, run
         self._confirmed: Checkpoint | None = None  # The weights that reached stop.return
-        self._saved_steps = tracker.env_steps
+        self._saved_steps = tracker.steps
         self._learner, self._tracker, self._reporter = learner, tracker, reporter
         self._replay, self._mirror = replay, mirror
         self._thread = ThreadPoolExecutor(1, "troupe-saver")
@@ -58,7 +58,7 @@ class Saver:
         """Without evaluation, the best goes by `return_mean`, once that covers its full window."""
         score = None if self._tracker.is_evaluated else self._tracker.full_score
         if score is not None and self._best.is_beaten_by(score):
-            self._best.hold(self._policy_alone(self._weights(), self._tracker.env_steps, score))
+            self._best.hold(self._policy_alone(self._weights(), self._tracker.steps, score))
 
     def consider_evaluation(self, weights: State, line: Snapshot) -> None:
         scored = self._policy_alone(weights, line["env_steps"], line["mean"])
@@ -69,14 +69,14 @@ class Saver:
 
     def show_policy(self) -> None:
         """Write the present weights for `troupe eval`, which says so if they do not come."""
-        policy = self._policy_alone(self._weights(), self._tracker.env_steps, None)
+        policy = self._policy_alone(self._weights(), self._tracker.steps, None)
         policy.run["config"] = credentials.withheld(self._run["config"])
         self._thread.submit(checkpoints.write, self._folder.current, policy)
 
     def save_if_due(self) -> None:
         """Raises if the last one could not be written."""
         tracker, every = self._tracker, self._settings.every_steps
-        is_at_step = every and tracker.env_steps // every > self._saved_steps // every
+        is_at_step = every and tracker.steps // every > self._saved_steps // every
         if self._writing and not (self._writing.done() or is_at_step):
             return
         if self._finish():
@@ -118,7 +118,7 @@ class Saver:
         if not all(weights[name].isfinite().all() for name, _ in parameters):
             raise RunError("The weights are no longer finite. Earlier checkpoints are whole.")
         # Training has gone on beside the confirmation. A resume keeps that work.
-        left = self._confirmed or self._policy_alone(weights, self._tracker.env_steps, None)
+        left = self._confirmed or self._policy_alone(weights, self._tracker.steps, None)
         run = (
             self._run
             | left.run
@@ -133,7 +133,7 @@ class Saver:
 
     def _begin(self, checkpoint: Checkpoint) -> None:
         self._reserve, best = None, self._best.take_unsaved(checkpoint)
-        self._saved_steps = self._tracker.env_steps
+        self._saved_steps = self._tracker.steps
         self._writing = self._thread.submit(self._write, checkpoint, best)
 
     def _finish(self) -> bool:

@@ -130,14 +130,14 @@ def run_training(
 
         folder.copied.unlink(missing_ok=True)
         folder.write_config(run["config"])
-        if is_new_task and (kept := folder.set_best_aside(tracker.env_steps)):
+        if is_new_task and (kept := folder.set_best_aside(tracker.steps)):
             log.info("The env has changed, so the score starts afresh. The old best is %s.", kept)
         folder.write_status("running", url, task=digest(task))
         stack.push(write_final_status)
         saved_s = before["tally"]["seconds"] if resumed else None
         trackers = ExperimentTrackers(
             [] if was_over else experiment.metrics.trackers, folder, run["id"],
-            credentials.withheld(run["config"]), tracker.env_steps if resumed else None,
+            credentials.withheld(run["config"]), tracker.steps if resumed else None,
         )  # fmt: skip
         stack.callback(lambda: trackers.close(state))
         reporter = Reporter(folder, experiment.metrics, tracker, (trackers.write, show), saved_s)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from actors.networks.flat_module import FlatModule
 from actors.networks.torsos import NETWORKS, make_torso
@@ -83,13 +82,10 @@ class Curiosity(Addon):
     def _errors(self, before: Tensor, after: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """Of the inverse model's guess at each action, and the forward model's at its outcome."""
         policy, guesses = self.policy, self._inverse_model(torch.cat([before, after], -1))
-        if (codec := policy.actions).is_discrete:
+        vectors = policy.actions.vectors(actions)
+        if policy.actions.is_discrete:
             inverse = -policy.log_probs_and_entropy(guesses, actions)[0]
-            firsts = torch.as_tensor(codec.groups[:, 0], device=actions.device)
-            chosen = actions + firsts if codec.is_grouped else actions[..., None]
-            vectors = functional.one_hot(chosen, codec.size).sum(-2).float()
         else:
-            vectors = actions.clamp(-1, 1)
             inverse = (guesses - vectors).square().mean(-1)
         foreseen = self._forward_model(torch.cat([before.detach(), vectors], -1))
         return inverse, (foreseen - after.detach()).square().mean(-1)

@@ -1,8 +1,7 @@
 """Transfer: beginning with another run's weights."""
 
-from pathlib import Path
-
 from actors.errors import InputError
+from actors.files import input_path
 from actors.policies.base import PolicySpec
 from actors.policies.registry import make_policy
 from actors.settings import Name, Settings
@@ -20,7 +19,7 @@ class TransferSettings(Settings):
 
     def weights_for(self, spec: PolicySpec) -> State:
         """The torso and normaliser; and the heads, if they mean the same."""
-        folder = Path(self.run).expanduser() / "checkpoints"
+        folder = input_path(self.run) / "checkpoints"
         if not folder.is_dir():
             raise InputError(f"algorithm.transfer.run: {self.run} holds no run. Give a run folder.")
         source = checkpoints.load_newest(folder)
@@ -40,7 +39,7 @@ class TransferSettings(Settings):
                 "of the same shape, the network section of its config.yaml, and a Q-learning "
                 "algorithm only if it used one."
             )
-        keys_of_heads = "actions", "head", "dueling", "critic", "lstm_size"
+        keys_of_heads = "actions", "head", "dueling", "lstm_size", "options"
         same_heads = all(getattr(source.spec, key) == getattr(spec, key) for key in keys_of_heads)
         weights = {
             name: tensor

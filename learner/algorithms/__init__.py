@@ -7,9 +7,9 @@ from actors import plugins
 from learner.protocol import Algorithm
 
 ALGORITHMS: dict[str, Algorithm] = {
-    file.name: module.ALGORITHM
-    for file in pkgutil.iter_modules(__path__)
-    if hasattr(module := importlib.import_module(f"{__name__}.{file.name}"), "ALGORITHM")
+    file.name.rpartition(".")[2]: module.ALGORITHM
+    for file in pkgutil.walk_packages(__path__, f"{__name__}.")
+    if hasattr(module := importlib.import_module(file.name), "ALGORITHM")
 }
 
 

@@ -16,19 +16,19 @@ from actors.rollouts.episodes import play
 from actors.seeds import env_seeds
 from actors.settings import NonNegative, Positive
 from learner.base.learner import BatchLearner
+from learner.base.settings import Transferring
 from learner.batches import unjoined
 from learner.checkpoints import State
 from learner.losses import actor_critic_loss, explained_variance
 from learner.protocol import ActorContext, Algorithm, Packet, Params, Plan, Setup
 from learner.sources.packet_queue import PacketQueue
 from learner.sources.protocol import Payload
-from learner.training.settings import GradientSettings
 
 _BYTES_PER_PASS, _IMAGES_MEASURED = 8 << 20, 256
 _BASELINE_RATE = 0.3
 
 
-class ReinforceSettings(GradientSettings):
+class ReinforceSettings(Transferring):
     head: ClassVar = "actor_critic"
     plays_whole_games: ClassVar = True
     acts_on_gpus: ClassVar = False

@@ -69,8 +69,10 @@ class SACLearner(TwinCriticLearner[SACSettings, SquashedGaussianPolicy]):
         metrics = {"policy_loss": loss, "entropy": entropy, "temperature": reported}
         return loss + policy.squash.saturation(outputs[:, : policy.actions.size]), metrics
 
-    def temperature_loss(self, batch: Batch) -> tuple[Tensor, Batch]:
-        return self.temperature.logarithm @ (batch["entropy"] - self.target_entropy), {}
+    def temperature_loss(self, batch: Batch) -> tuple[None, Batch]:
+        """The loss is log alpha times this gap, which therefore is its gradient."""
+        self.trainers["temperature"].optimizer.gradient.add_(batch["entropy"] - self.target_entropy)
+        return None, {}
 
 
 ALGORITHM = Algorithm(SACSettings, TwinCriticActor, SACLearner)

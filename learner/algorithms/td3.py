@@ -28,7 +28,7 @@ class TD3Settings(TwinCriticSettings):
 class TD3Actor(TwinCriticActor):
     def choose(self, outputs: NDArray) -> NDArray:
         noise = self.settings.action_noise * self.rng.standard_normal(outputs.shape, np.float32)
-        return (self.policy.greedy(outputs) + noise).clip(*self.policy.squash.limits)
+        return (self.policy.greedy(outputs) + noise).clip(*self.policy.actions.limits)
 
 
 class TD3Learner(TwinCriticLearner[TD3Settings, DeterministicPolicy]):

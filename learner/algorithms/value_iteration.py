@@ -1,8 +1,8 @@
 """Value iteration (Bellman 1957), for envs that show their transition table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -33,47 +33,63 @@ def value_iteration(
     """
     if not 0 <= gamma <= 1:
         raise InputError(f"gamma is {gamma}, but should lie between 0 and 1.")
-    try:
-        model: Any = (gym.make(env) if isinstance(env, str) else env).unwrapped
-    except gym.error.Error as error:
-        raise InputError(f"{error} Give a registered id, or an env.") from error
-    back_up, shape = _read_table(model, gamma)
+    table = read_table(env, "value_iteration")
+    shape = table.shape
     states, values = np.arange(shape[0]), np.zeros(shape[0])
     if policy is not None and not (
         np.shape(policy) == shape[:1] and np.isin(policy, range(shape[1])).all()
     ):
         raise InputError(f"A policy has one of {shape[1]} actions for each of {shape[0]} states.")
     for _ in range(_MAX_SWEEPS):
-        q_values, before = back_up(values), values
+        q_values, before = table.back_up(values, gamma), values
         actions = q_values.argmax(1) if policy is None else np.array(policy, np.int64)
         values = q_values[states, actions]
         if np.abs(values - before).max() <= _TOLERANCE * max(1, np.abs(values).max()):
-            starts = getattr(model, "initial_state_distrib", None)
+            starts = getattr(table.model, "initial_state_distrib", None)
             return Solution(
                 values, q_values, actions, None if starts is None else float(starts @ values)
             )
     raise InputError("The values do not settle, as when an episode need never end. Lower gamma.")
 
 
-def _read_table(model: Any, gamma: float) -> tuple[Callable[[NDArray], NDArray], tuple[int, int]]:
-    """A function from values to Q values, and the shape of those."""
-    seen, acts = model.observation_space, model.action_space
-    if not (hasattr(model, "P") and all(isinstance(s, gym.spaces.Discrete) for s in (seen, acts))):
+class Table(NamedTuple):
+    """An env's outcomes, one in each place of the arrays. States and actions count from 0."""
+
+    model: Any
+    shape: tuple[int, int]  # States and actions
+    entries: NDArray  # state * actions + action
+    chances: NDArray
+    following: NDArray
+    rewards: NDArray
+    terminated: NDArray
+
+    def expect(self, amounts: NDArray) -> NDArray:
+        """The mean [states, actions] of an amount for each outcome."""
+        size = self.shape[0] * self.shape[1]
+        return np.bincount(self.entries, self.chances * amounts, size).reshape(self.shape)
+
+    def back_up(self, values: NDArray, gamma: float) -> NDArray:
+        return self.expect(
+            self.rewards + gamma * np.where(self.terminated, 0.0, values[self.following])
+        )
+
+
+def read_table(env: gym.Env | str, caller: str) -> Table:
+    try:
+        model: Any = (gym.make(env) if isinstance(env, str) else env).unwrapped
+    except gym.error.Error as error:
+        raise InputError(f"{error} Give a registered id, or an env.") from error
+    seen, acts, outcomes = model.observation_space, model.action_space, getattr(model, "P", None)
+    if not (outcomes and all(isinstance(s, gym.spaces.Discrete) for s in (seen, acts))):
         raise InputError(
-            f"value_iteration needs Discrete spaces and a transition table P, and {model} lacks "
-            "them. Learn from play instead, by q_table or pqn."
+            f"{caller} needs Discrete spaces and a transition table P, and {model} lacks them. "
+            "Learn from play instead, by q_table, pqn or airl."
         )
     shape = int(seen.n), int(acts.n)
     rows = [
         (entry, *outcome)
         for entry, (state, action) in enumerate(np.ndindex(shape))
-        for outcome in model.P[state + int(seen.start)][action + int(acts.start)]
+        for outcome in outcomes[state + int(seen.start)][action + int(acts.start)]
     ]
     entries, chances, following, rewards, terminated = map(np.array, zip(*rows, strict=True))
-
-    def back_up(values: NDArray) -> NDArray:
-        future = np.where(terminated, 0.0, values[following - seen.start])
-        gains = chances * (rewards + gamma * future)
-        return np.bincount(entries, gains, shape[0] * shape[1]).reshape(shape)
-
-    return back_up, shape
+    return Table(model, shape, entries, chances, following - seen.start, rewards, terminated)

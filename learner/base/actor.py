@@ -36,6 +36,7 @@ class UnrollActor:
     """By default it samples actions, and sends its unrolls with their "log_probs"."""
 
     records_values = False  # Whether an unroll's extras have the "value" [T + 1, B]
+    other_heads: tuple[str, ...] = ()  # Any more that they have
     keeps_graphs = False  # Whether they are tensors that a loss can go back through
 
     def __init__(self, setup: Setup[Any], context: ActorContext) -> None:
@@ -48,13 +49,13 @@ class UnrollActor:
         )  # fmt: skip
         self._unroller = Unroller(envs, seeds, on_step)
         self.num_envs = len(seeds)
-        self._version = -1
-        want = ACTION_AND_VALUE if self.records_values else ACTION
+        self.version = -1
+        want = (*(ACTION_AND_VALUE if self.records_values else ACTION), *self.other_heads)
         self._agent = PolicyAgent(self.policy, setup.copies, None, want, self.keeps_graphs)
 
     def set_params(self, params: Params) -> None:
         self.policy.load(params.arrays)
-        self._version = params.version
+        self.version = params.version
 
     def collect(self, task: Any) -> Packet:
         unroll = self.unroll()
@@ -94,8 +95,12 @@ class UnrollActor:
         if self.policy.normalizer.enabled:
             payload.observation_moments = self.policy.measure(seen.reshape(-1, *seen.shape[2:]))
         if self.settings.scale_rewards:
-            payload.return_moments = self._unroller.return_moments(unroll, self.settings.gamma)
-        return Packet(self._version, int(unroll.valid.sum()), unroll.episodes, payload)
+            payload.return_moments = self.return_moments(unroll)
+        return Packet(self.version, int(unroll.valid.sum()), unroll.episodes, payload)
+
+    def return_moments(self, unroll: Unroll) -> Moments:
+        """Those of what rewards are scaled by."""
+        return self._unroller.return_moments(unroll, self.settings.gamma)
 
     def close(self) -> None:
         self._unroller.envs.close()

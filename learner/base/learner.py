@@ -44,6 +44,10 @@ class BatchLearner[S]:
         self._should_stop, self._average_steps = setup.should_stop, 0
         if isinstance(setup.settings, UnrollSettings):
             self._switch_on_addons(setup.settings)
+        self.addons = self.make_addons(setup) | self.addons
+        if (transfer := getattr(setup.settings, "transfer", None)) and transfer.freeze_torso:
+            policy.torso.requires_grad_(False)
+            policy.normalizer.is_frozen = True
         # Add-ons draw samples on the host, and a user's network may do what no graph can record.
         is_recordable = setup.spec.network in NETWORKS and not self.addons
         graphs = policy.flat.is_cuda and setup.cuda_graphs and is_recordable
@@ -52,6 +56,10 @@ class BatchLearner[S]:
         self.publisher = Publisher(policy, self.source.publish_every, self.source.may_lag)
         self._metrics_reader = MetricsReader()
         self._batch: Batch | None = None  # Of the update under way
+
+    def make_addons(self, setup: Setup[Any]) -> dict[str, Addon]:
+        """Any that the algorithm always has. They see a batch before those of its settings."""
+        return {}
 
     def make_trainers(self, graphs: bool) -> dict[str, Trainer]:
         trainer = Trainer(self.policy, self.settings, self.loss, graphs)  # type: ignore[arg-type]
@@ -110,6 +118,9 @@ class BatchLearner[S]:
         total = self.trainers["policy"].optimizer.gradient
         for part in parts:
             total.add_(torch.tensor(part["gradient"], device=total.device), alpha=1 / len(parts))
+        for weight in self.policy.torso.parameters():
+            if not weight.requires_grad and weight.grad is not None:
+                weight.grad.zero_()  # The actors know nothing of a frozen torso.
         names = parts[0].keys() - {"gradient"}
         return {key: np.mean([part[key] for part in parts]) for key in sorted(names)} | self.step()
 
@@ -201,9 +212,6 @@ class BatchLearner[S]:
             self.addons["auxiliary"] = AuxiliaryTasks(
                 settings.auxiliary, settings, self.policy, self.rng
             )
-        if settings.transfer and settings.transfer.freeze_torso:
-            self.policy.torso.requires_grad_(False)
-            self.policy.normalizer.is_frozen = True
 
     def _begin_step(self) -> int:
         """A run that is to stop makes no further gradient step in a long update."""

@@ -26,6 +26,14 @@ Alpha = Annotated[NonNegative, Field(le=MAX_ALPHA)]
 _BUSY_SAMPLES_PER_INSERT = 4  # From here on, learning is over three quarters of all the work.
 
 
+def require_even_split(batch_size: int, learners: int) -> None:
+    if batch_size % learners:
+        raise InputError(
+            f"learner.count: a batch of {batch_size} cannot be split evenly among {learners} "
+            f"learners. Set algorithm.batch_size to a multiple of {learners}."
+        )
+
+
 class AnnealedEpsilon(Settings):
     epsilon_start: Share = 1.0
     epsilon_end: Share = 0.05
@@ -35,7 +43,17 @@ class AnnealedEpsilon(Settings):
         return linear_schedule(self.epsilon_start, self.epsilon_end, self.epsilon_decay_steps, step)
 
 
-class ActorCriticSettings(GradientSettings):
+class Transferring(GradientSettings):
+    transfer: TransferSettings | None = None
+
+    def input_folders(self) -> list[str]:
+        return [self.transfer.run] if self.transfer else []
+
+    def initial_weights(self, spec: PolicySpec) -> State:
+        return self.transfer.weights_for(spec) if self.transfer else {}
+
+
+class ActorCriticSettings(Transferring):
     head: ClassVar = "actor_critic"
     serves_lstm: ClassVar = True
 
@@ -53,7 +71,7 @@ class ActorCriticSettings(GradientSettings):
         return losses.standardize(advantages, valid) if self.normalize_advantages else advantages
 
 
-class UnrollSettings(GradientSettings):
+class UnrollSettings(Transferring):
     """For a learner that trains on batches of fresh unrolls."""
 
     serves_lstm: ClassVar = True
@@ -65,7 +83,6 @@ class UnrollSettings(GradientSettings):
     average_steps: Count | None = None
     curiosity: CuriositySettings | None = None
     auxiliary: AuxiliarySettings | None = None
-    transfer: TransferSettings | None = None
 
     def plan(self, spec: PolicySpec) -> Plan:
         if self.auxiliary:
@@ -82,11 +99,8 @@ class UnrollSettings(GradientSettings):
                 "algorithm.unroll."
             )
 
-    def initial_weights(self, spec: PolicySpec) -> State:
-        return self.transfer.weights_for(spec) if self.transfer else {}
 
-
-class OffPolicySettings(GradientSettings):
+class OffPolicySettings(Transferring):
     """For a learner that trains on samples from a replay buffer."""
 
     fixed_on_resume: ClassVar[tuple[str, ...]] = ("n_step",)
@@ -119,11 +133,7 @@ class OffPolicySettings(GradientSettings):
         return Plan(self.total_envs, True, learner, unroll=self.unroll, step_cost=cost)
 
     def require_split(self, learners: int) -> None:
-        if self.batch_size % learners:
-            raise InputError(
-                f"learner.count: a batch of {self.batch_size} cannot be split evenly among "
-                f"{learners} learners. Set algorithm.batch_size to a multiple of {learners}."
-            )
+        require_even_split(self.batch_size, learners)
 
     def replay_needs(self, is_atari: bool) -> ReplayNeeds:
         alpha = self.priority_alpha if self.prioritized else 0.0

@@ -35,7 +35,7 @@ class TwinCriticSettings(Hindsight):
     unroll: UnrollLength = 8
     samples_per_insert: Positive | None = 128.0
     n_step: NStep = 2
-    tau: Annotated[Share, Field(gt=0)] = 0.01
+    tau: Annotated[Share, Field(gt=0)] = 0.02
     policy_every: Count = 2
     layer_norm: bool = True
 
@@ -76,8 +76,7 @@ class TwinCriticLearner[S: TwinCriticSettings, P: DeterministicPolicy](BatchLear
 
     def __init__(self, setup: Setup[S], device: str) -> None:
         super().__init__(setup, device)
-        self.networks["target"] = self.target = cast(P, setup.new_policy(device=device))
-        self.target.load_state_dict(self.policy.state_dict())
+        self.networks["target"] = self.target = cast(P, setup.new_policy(0, device))
         self._side = SideThread(self.policy.flat.is_cpu and setup.spec.network == "mlp")
 
     def make_trainers(self, graphs: bool) -> dict[str, Trainer]:
@@ -98,6 +97,8 @@ class TwinCriticLearner[S: TwinCriticSettings, P: DeterministicPolicy](BatchLear
             self.trainers["policy"],
             self.trained_steps,
         )
+        if not self.version:  # Only now has the policy any weights that were transferred.
+            self.target.load_state_dict(self.policy.state_dict())
         metrics: Batch = {}
         if self.version % self.settings.policy_every:
             judged = critics.backward(batch)

@@ -71,7 +71,7 @@ def test_work_that_no_graph_can_repeat_goes_on_plainly(stand_in, caplog, read, c
 @pytest.mark.parametrize("case", CASES)
 def test_an_update_never_waits_for_the_device(case, monkeypatch):
     """Meta tensors have no values to read, and do not mix with the host's."""
-    settings = CASES[case] | FADING | {"network.precision": "float32"}
+    settings = FADING | CASES[case] | {"network.precision": "float32"}
     seen = []
     trained(settings, lambda host: setattr(host, "learn_from", lambda b: seen.append(b) or {}))
     with ExitStack() as stack:

@@ -194,6 +194,17 @@ def test_every_recipe_resolves(name):
         # Box2D needs a compiler, so the recipe's other settings are tried on an env without it.
         assert tree["env"]["id"] in gymnasium.registry
         task, tree = "cartpole", experiments.override(tree, {"env.id": "CartPole-v1"})
+    if "data" in tree or "expert" in tree["algorithm"]:  # As the recipe's comment says
+        expert = troupe.train(
+            task,
+            {
+                "cluster.address": "serial",
+                "stop.steps": 1,
+                "eval.episodes": 0,
+                "out": f"runs/{task}-expert",
+            },
+        )
+        troupe.record(expert.path, f"data/{task}", episodes=2)
     experiment = resolve(tree).experiment
     assert task.replace("atari", "ale/") in experiment.env.id.lower()
     assert algorithm in ("", experiment.algorithm.name)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from cluster.run_folder import steps_of
 from troupe import recipes as recipe_files
 from troupe.cli import cluster_commands, comparing_commands, live_commands
 from troupe.cli.common import running, say
@@ -31,6 +32,13 @@ app = typer.Typer(
 RunArgument = Annotated[
     Path, typer.Argument(metavar="RUN", help="A run folder, or a checkpoint file.")
 ]
+EnvWords = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[env.KEY=VALUE]...", help="Changes to the env, for these episodes."),
+]
+EpisodesOption = Annotated[int, typer.Option(help="How many episodes to play.")]
+SeedOption = Annotated[int, typer.Option(help="The same seed plays the same episodes.")]
+LengthOption = Annotated[int | None, typer.Option(help="Cut episodes at this many steps.")]
 BestOption = Annotated[bool, typer.Option("--best", help="Take the best policy, not the newest.")]
 ModeOption = Annotated[
     Literal["greedy", "sampled"] | None,
@@ -44,7 +52,7 @@ def _report(run: Run) -> None:
         score += " ({mode}, {episodes:,} episodes, weights of step {env_steps:,})".format(**scored)
     elif run.score is not None:
         score += " (training episodes)"
-    spent = "{env_steps:,} steps and {seconds:.0f} s".format(**run.metrics)
+    spent = f"{steps_of(run.metrics):,} steps and {run.metrics['seconds']:.0f} s"
     say(f"Ended by {run.stopped_by} after {spent}. Score: {score}.")
     print(run.path)
 
@@ -89,13 +97,10 @@ def resume(
 @app.command(name="eval")
 def evaluate(
     path: RunArgument,
-    words: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[env.KEY=VALUE]...", help="Changes to the env, for this score."),
-    ] = None,
-    episodes: Annotated[int, typer.Option(help="How many episodes to play.")] = 20,
-    seed: Annotated[int, typer.Option(help="The same seed plays the same episodes.")] = 0,
-    max_length: Annotated[int | None, typer.Option(help="Cut episodes at this many steps.")] = None,
+    words: EnvWords = None,
+    episodes: EpisodesOption = 20,
+    seed: SeedOption = 0,
+    max_length: LengthOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every score, as JSON.")] = False,
     best: BestOption = False,
     video: Annotated[Path | None, typer.Option(help="Film one episode: .mp4 or .gif.")] = None,
@@ -113,6 +118,29 @@ def evaluate(
         cap = f"the cap of {result.max_length:,} steps"
         say(f"{result.capped} of {episodes} episodes hit {cap}. --max-length changes it.")
     print(json.dumps(asdict(result)) if as_json else result.summary())
+
+
+@app.command()
+def record(
+    path: RunArgument,
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new folder.")],
+    words: EnvWords = None,
+    episodes: EpisodesOption = 20,
+    seed: SeedOption = 0,
+    max_length: LengthOption = None,
+    best: BestOption = False,
+    mode: ModeOption = None,
+) -> None:
+    """Write episodes of a run's policy as a Minari dataset."""
+    with running():
+        from troupe import experiments, saved
+
+        scores = saved.record(
+            path, folder, episodes, seed, max_length, best=best, mode=mode,
+            overrides=experiments.parse_overrides(words or []),
+        )  # fmt: skip
+    say(f"Recorded {episodes:,} episodes, with a mean return of {sum(scores) / episodes:.2f}.")
+    print(folder)
 
 
 @app.command()

@@ -8,7 +8,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from actors.datasets.files import find_dataset
 from actors.errors import InputError
+from actors.files import SENT_FOLDERS, sent_name
 from cluster import credentials
 from cluster.config.validation import Tree, validate
 from cluster.launch.bundles import users_files, write_job_bundle
@@ -59,6 +61,11 @@ class Submission:
             self._runtime_env["pip"] = pip
         shown = credentials.lift_passwords({"pip": list(map(credentials.hide, pip))})[0]
         self._shown_pip = shown["pip"]
+        # One that is not here is taken to be mounted there.
+        found = {name: Path(name).expanduser() for name in given.algorithm.input_folders()}
+        if given.data and (dataset := find_dataset(given.data.path)):
+            found[given.data.path] = dataset
+        self._folders = {name: folder for name, folder in found.items() if folder.is_dir()}
 
     @classmethod
     def new(cls, experiment: str | None, overrides: Tree, or_resume: bool) -> Submission:
@@ -95,6 +102,8 @@ class Submission:
 
     def plan(self) -> Iterator[str]:
         yield f"Send {', '.join(['troupe', 'the experiment', *map(str, self._files)])}."
+        for folder in self._folders.values():
+            yield f"Send {folder}, unless the head has that very path."
         if self.upload:
             yield f"Send the run {self.upload.path}."
         if pip := self._shown_pip:
@@ -115,6 +124,11 @@ class Submission:
                 json.dumps(self.tree, indent=1, ensure_ascii=False), "utf-8"
             )
             head.send(Path(scratch), f"~/.troupe/jobs/{job_id}/code")
+        sent = f"~/.troupe/jobs/{job_id}/sent"
+        for name, folder in self._folders.items():
+            if not (Path(name).is_absolute() and head.ask("has_folder", path=name)):
+                head.send(folder, f"{sent}-{sent_name(name)}", "--delete", "--exclude=/replay")
+        self._runtime_env["env_vars"] |= {SENT_FOLDERS: sent}
         if self.upload:
             with self.upload.lock():
                 head.send(self.upload.path, f"~/.troupe/jobs/{job_id}/run", "--exclude=.*")

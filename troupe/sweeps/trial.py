@@ -10,7 +10,7 @@ from actors.errors import InputError, RunError
 from cluster.config.schema import StopSettings
 from cluster.config.validation import Tree
 from cluster.run.result import Run
-from cluster.run_folder import RunFolder, read_lines
+from cluster.run_folder import RunFolder, read_lines, steps_of
 from troupe import api
 
 type Outcome = Run | str  # The run, or why it failed
@@ -67,7 +67,7 @@ def _limit_reached(run: Run, stop: StopSettings) -> str:
     reached = {
         "stop.return": (run.score, stop.score),
         "stop.updates": (run.metrics["updates"], stop.updates),
-        "stop.steps": (run.metrics["env_steps"], stop.steps),
+        "stop.steps": (steps_of(run.metrics), stop.steps),
         "stop.seconds": (run.metrics["seconds"], stop.seconds),
     }
     for key, (value, limit) in reached.items():

@@ -43,6 +43,7 @@ class EvaluatorPool:
         if experiment.env.index_kwarg and tracker.is_evaluated:
             # Indices often turn into ports, so they follow the actors' without a gap.
             self._slot = actors.reserved = int(experiment.actors.count)
+        self.has_actors = resolved.plan.copies > 0
         self._order: Order | None = None
         self._started_at: float | None = None
         self._is_ready, self._node = False, ""
@@ -56,7 +57,8 @@ class EvaluatorPool:
 
     def start(self) -> None:
         """Beside some actor, since that is where the env is known to run."""
-        if self._started_at is None and (nodes := self._actors.nodes()):
+        nodes = self._actors.nodes() if self.has_actors else {""}  # Then wherever there is room
+        if self._started_at is None and nodes:
             self._node = min(nodes, key=self._pool.home.__eq__)  # A worker, if there is one
             self._pool.start(self._slot, self._lives, self._node)
             self._started_at, self._lives = time.monotonic(), self._lives + 1
@@ -107,7 +109,7 @@ class EvaluatorPool:
         actors, is_joined = self._experiment.actors, self._experiment.cluster.is_joined
         if actors.gpus or (is_joined and (actors.memory_gb or actors.resources)):
             raise NoEvaluator("the actors leave it none of the GPUs, memory or resources it needs")
-        if self._node not in self._actors.nodes():
+        if self.has_actors and self._node not in self._actors.nodes():
             self.retire()
 
     def _lose(self, failure: Failure) -> None:
@@ -125,4 +127,4 @@ class EvaluatorPool:
         if not self.is_serial:
             return nullcontext()
         self._turns += 1
-        return own_globals(self._experiment.seed, self._tracker.env_steps, self._turns)
+        return own_globals(self._experiment.seed, self._tracker.steps, self._turns)

@@ -82,7 +82,8 @@ class Evaluation:
     def advance(self) -> None:
         """Take up the present weights if that is due, and see to the evaluation under way."""
         tracker, is_serial = self._tracker, self._evaluator.is_serial
-        if not (tracker.is_evaluated and tracker.actors):
+        is_at_work = tracker.actors or not self._evaluator.has_actors
+        if not (tracker.is_evaluated and tracker.updates and is_at_work):
             return
         if not self._has_started:
             self._has_started = True
@@ -92,7 +93,7 @@ class Evaluation:
             self._begin(*self._budget.begin(), may_confirm=True)
         if is_serial:
             self._wait()
-        elif tracker.updates and time.monotonic() - self._polled_at >= _POLL_EVERY_S:
+        elif time.monotonic() - self._polled_at >= _POLL_EVERY_S:
             self._polled_at = time.monotonic()
             self._poll(0.0)
 
@@ -103,7 +104,7 @@ class Evaluation:
         if not tracker.is_evaluated or tracker.confirmed is not None or self._is_cut_short():
             return
         is_taken = self._version == self._learner.version
-        if last and is_taken and last["env_steps"] == tracker.env_steps and not self._candidate:
+        if last and is_taken and last["env_steps"] == tracker.steps and not self._candidate:
             return
         self._evaluator.cancel()
         self._candidate, (episodes, most_steps) = None, self._budget.closing()
@@ -122,9 +123,7 @@ class Evaluation:
         weights = detached(self._learner.policy.weights_to_keep())
         params = Params(self._version, {name: each.numpy() for name, each in weights.items()})
         procedure = self._assess(episodes, may_confirm)
-        self._candidate = _Candidate(
-            weights, params, self._tracker.env_steps, most_steps, procedure
-        )
+        self._candidate = _Candidate(weights, params, self._tracker.steps, most_steps, procedure)
         self._send(self._candidate, next(procedure))
 
     def _assess(self, episodes: int, may_confirm: bool) -> Procedure[tuple[Mode, NDArray, bool]]:

@@ -8,8 +8,10 @@ import sys
 import zipfile
 
 import pytest
+from demonstrations import played, write
 from helpers import TESTS, finish, is_running, last_metrics, lines, tiny, wait_until, words
 from lab import PIPES, LoopbackLab, NamespaceLab, may_make_namespaces, sh
+from tiny_envs import Cue
 
 shares_the_cluster = pytest.mark.xdist_group("cluster")
 NAME = """it's "$(touch x)" é*"""
@@ -141,6 +143,18 @@ def test_es_is_resumed_when_its_learner_is_killed(lab):
     steps = last_metrics(run)["env_steps"] + 1
     lab.troupe("resume", "runs/es", "cluster.address=serial", f"stop.steps={steps}")
     assert "something other than" in lab.troupe("pull", lab.file, "es", status=2).stderr
+
+
+@shares_the_cluster
+def test_a_dataset_goes_along_with_a_run_that_has_no_actors(lab):
+    env = Cue(length=2)
+    write(lab.folder / "data/cue", env, played(env, lambda seen: int(seen[0]) - 500, 10))
+    more = "data.path=data/cue", "eval.episodes=auto", "stop.return=2"
+    lab.troupe("submit", lab.file, *experiment("bc", "bc"), *more)
+    run = lab.run_folder("bc")
+    wait_until(lambda: "Ended by stop.return" in (run / "log.txt").read_text())
+    assert "path: data/cue" in (run / "config.yaml").read_text()
+    lab.troupe("pull", lab.file, "bc")
 
 
 @shares_the_cluster

@@ -18,7 +18,14 @@ import troupe
 from cluster.pool.protocol import serve
 from cluster.run_folder import RunFolder
 
-ALGORITHMS = [*GRADIENT_ALGORITHMS, *REPLAY_ALGORITHMS, "r2d2", "rainbow", *TEXTBOOK_ALGORITHMS]
+ALGORITHMS = [
+    *GRADIENT_ALGORITHMS,
+    *REPLAY_ALGORITHMS,
+    "r2d2",
+    "rainbow",
+    "option_critic",
+    *TEXTBOOK_ALGORITHMS,
+]
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 SETTLE = {"algorithm.lr_decay_steps": 6000, "algorithm.lr_final_share": 0.02}
 

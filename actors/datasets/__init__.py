@@ -1,0 +1,1 @@
+"""Datasets of episodes, in Minari's format."""

@@ -1,0 +1,21 @@
+"""The loss by which a policy copies an expert's actions."""
+
+from torch import Tensor
+
+from actors.policies.base import ACTION, Policy
+from learner.batches import Batch
+
+# A policy that copies a deterministic expert would end with no spread, and could never improve.
+LEAST_LOG_STD = -2.0
+
+
+def cloning_loss(policy: Policy, batch: Batch) -> Tensor:
+    """The mean negative log-likelihood of the "actions" for the "observations"."""
+    outputs = policy(batch["observations"], want=ACTION)[0]["action"]
+    return -policy.log_probs_and_entropy(outputs, batch["actions"])[0].mean()
+
+
+def keep_spread(policy: Policy) -> None:
+    if not policy.actions.is_discrete:
+        least = min(LEAST_LOG_STD, policy.spec.log_std_init)
+        policy.get_parameter("log_std").data.clamp_(min=least)
