@@ -21,6 +21,7 @@ os.environ["PATH"] += f":{Path(sys.prefix, 'tools/bin')}"  # Redis, if .ci/insta
 NO_MUON = "algorithm={muon_lr: 0, muon_decay_steps: null}"
 PEERS = {
     "evotorch": "evotorch==0.6.1",
+    "imitation": "imitation==1.0.1",
     # RLlib itself comes with Ray.
     "rllib": "dm-tree lz4 opencv-python-headless ormsgpack pandas pyarrow",
     "sample_factory": "sample-factory==2.1.1 envpool==0.8.4 shimmy==0.2.1",

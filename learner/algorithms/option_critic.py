@@ -26,7 +26,7 @@ class OptionCriticSettings(ActorCriticSettings, UnrollSettings):
 
     batch_steps: Count = 1024
     options: Annotated[Count, Field(ge=2, le=16)] = 4
-    switch_cost: NonNegative = 0.02
+    switch_cost: NonNegative = 0.1
     option_epsilon: Share = 0.1
     gae_lambda: Share = 0.95
 

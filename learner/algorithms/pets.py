@@ -38,7 +38,7 @@ class PETSSettings(OffPolicySettings):
     samples_per_insert: Positive | None = 256.0
     ensemble: Annotated[Count, Field(le=32)] = 4
     horizon: Annotated[Count, Field(le=200)] = 20
-    candidates: Annotated[Count, Field(ge=4, le=10_000)] = 48
+    candidates: Annotated[Count, Field(ge=4, le=10_000)] = 32
     iterations: Annotated[Count, Field(le=20)] = 2
 
     def unused_keys(self) -> dict[str, str]:
