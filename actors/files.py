@@ -23,6 +23,12 @@ def input_path(path: str) -> Path:
     return copy if SENT_FOLDERS in os.environ and copy.exists() else Path(path).expanduser()
 
 
+def lasting_path(path: str) -> str:
+    """The name to store, by which a resume finds it from any folder. A sent copy keeps its own."""
+    is_here = (place := Path(path).expanduser()).exists() and SENT_FOLDERS not in os.environ
+    return str(place.absolute()) if is_here else path
+
+
 def require_extra(extra: str, *modules: str) -> None:
     if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
         raise InputError(

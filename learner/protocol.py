@@ -75,7 +75,7 @@ class AlgorithmSettings(Settings):
     plays_whole_games: ClassVar[bool] = False
     acts_on_gpus: ClassVar[bool] = False  # Whether its actors heed `ActorContext.device`
     averages_on_nodes: ClassVar[bool] = False  # Whether its source takes gradients as RemoteArrays
-    takes_dataset: ClassVar[Literal["never", "may", "must"]] = "never"
+    takes_dataset: ClassVar[Literal["never", "may", "must", "lossless"]] = "never"
     learner_remedy: ClassVar[str] = "Raise actors.envs"  # For when the learner is the bottleneck
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()  # Keys on which stored state depends
     # Defaults that replace those of the fields, by kind of env.

@@ -20,10 +20,10 @@ def episode(observations, actions, rewards=None, end="terminations", **more):
     )
 
 
-def write(name, env, episodes):
+def write(name, env, episodes, data_format="hdf5"):
     Path(name).mkdir(parents=True)
     storage = MinariStorage.new(
-        Path(name, "data").absolute(), env.observation_space, env.action_space
+        Path(name, "data").absolute(), env.observation_space, env.action_space, None, data_format
     )
     with warnings.catch_warnings(action="ignore"):
         storage.update_episodes([EpisodeBuffer(**each) for each in episodes])

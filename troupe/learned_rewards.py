@@ -1,15 +1,17 @@
 """The reward that `airl` has learned: as a function, and as a wrapper to train on."""
 
 import os
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import torch
 
 from actors.errors import InputError
-from actors.files import input_path
 from cluster import credentials
 from cluster.run_folder import RunFolder
+from learner import checkpoints
 from learner.algorithms.imitation.airl import AIRLAdversary, AIRLSettings
 
 
@@ -17,12 +19,17 @@ class Reward:
     """The learned reward of a step, without its shaping. Only differences between steps count."""
 
     def __init__(self, run: str | os.PathLike[str]) -> None:
-        checkpoint = RunFolder(input_path(os.fspath(run))).load_checkpoint()
+        path = Path(run).expanduser()
+        checkpoint = checkpoints.load(path) if path.is_file() else RunFolder(path).load_checkpoint()
         given = credentials.expanded({"algorithm": checkpoint.run["config"]["algorithm"]})[
             "algorithm"
         ]
-        if given["name"] != "airl":
-            raise InputError(f"{run} is a run of {given['name']}, and only airl learns a reward.")
+        if "discriminator" not in checkpoint.learner or given["name"] != "airl":
+            raise InputError(f"{run} holds no reward. Only a run or a checkpoint of airl does.")
+        # The discriminator goes with the newest normaliser.
+        checkpoint = replace(
+            checkpoint, weights=checkpoint.run["weights_in_training"] or checkpoint.weights
+        )
         self._policy, settings = checkpoint.policy(), AIRLSettings.model_validate(given)
         with torch.random.fork_rng(devices=[]):
             network = AIRLAdversary.new_network(settings, self._policy).requires_grad_(False)

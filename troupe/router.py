@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 _BASELINE_RATE = 0.05
+_MOST_UNTRAINED = 10_000  # Calls in a row, as in the steps of a recurrent model
 
 
 class Router(nn.Module):
@@ -44,6 +45,8 @@ class Router(nn.Module):
         )
         if self.training and log_probs.requires_grad:
             self._untrained.append((log_probs, choices))
+        if len(self._untrained) > _MOST_UNTRAINED:
+            raise RuntimeError("The choices are never trained. Minimise `loss`, or call eval().")
         order = choices.argsort(stable=True)
         parts = inputs[order].split(choices.bincount(minlength=count).tolist())
         outputs = [
@@ -76,5 +79,5 @@ class Router(nn.Module):
                 shares = log_probs.logsumexp(0).log_softmax(0)
                 total = total + self.balance * (shares.exp() * shares).sum()
         if untrained:
-            self.baseline.lerp_(costs.mean(), _BASELINE_RATE)
+            self.baseline.lerp_(costs.mean().to(self.baseline), _BASELINE_RATE)
         return total - total.detach()

@@ -1,22 +1,24 @@
 """A dataset's episodes, checked and encoded as a policy takes them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
-from itertools import zip_longest
 from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from actors.datasets.files import open_storage
+from actors.datasets.files import has_jpegs, open_storage
 from actors.errors import InputError
 from actors.networks.normalization import Moments
+from actors.process import require_memory
 from actors.spaces.codecs import Codecs
 from actors.spaces.descriptions import Description, describe_actions, describe_observations, leaves
 from actors.spaces.observations import MASK_KEY
 
+_COPIES_HELD = 4  # Of an episode, while it is read and encoded
 _BYTES_MEASURED = 4 << 20  # Of each episode's observations, for the normaliser
 
 
@@ -34,9 +36,11 @@ class Dataset:
     """What is known of a dataset once all of it has been checked. Episodes stay on the disk."""
 
     name: str
+    folder: str  # Where this machine has it
     lengths: NDArray[np.int64]
     moments: Moments  # Of its observations
     mean_return: float
+    is_lossy: bool  # Whether its images are JPEGs
 
     @classmethod
     def check(
@@ -48,25 +52,39 @@ class Dataset:
         measure: Callable[[NDArray], Moments],
     ) -> Dataset:
         storage = open_storage(name)
-        _require_alike(
-            name, "observation", describe_observations(storage.observation_space), observations
-        )
-        _require_alike(name, "action", describe_actions(storage.action_space), actions)
+        spaces = [_part_of(storage.observation_space, path) for path, _ in leaves(observations)]
+        for space, (path, due) in zip(spaces, leaves(observations), strict=True):
+            _require_alike(name, _field(path), space, describe_observations, due)
+        _require_alike(name, "actions", storage.action_space, describe_actions, actions)
         lengths, total, moments = [], 0.0, None
-        for episode in read_episodes(name, range(storage.total_episodes), codecs):
+        for episode in _read(name, storage, range(storage.total_episodes), codecs):
             lengths.append(len(episode.actions))
             seen, total = episode.observations[:-1], total + episode.score
             measured = measure(seen[:: 1 + seen.nbytes // _BYTES_MEASURED])
             moments = moments.merge(measured) if moments else measured
         assert moments
-        return cls(name, np.array(lengths), moments, total / len(lengths))
+        is_lossy, folder = has_jpegs(storage, spaces), str(storage.data_path)
+        return cls(name, folder, np.array(lengths), moments, total / len(lengths), is_lossy)
+
+    def read(self, numbers: Sequence[int], codecs: Codecs) -> Iterator[Demonstration]:
+        return _read(self.name, open_storage(self.folder), numbers, codecs)
 
 
-def read_episodes(name: str, numbers: Sequence[int], codecs: Codecs) -> Iterator[Demonstration]:
-    episodes = iter(open_storage(name).get_episodes(numbers))
+def _read(
+    name: str, storage: Any, numbers: Sequence[int], codecs: Codecs
+) -> Iterator[Demonstration]:
+    episodes, notes = (
+        iter(storage.get_episodes(numbers)),
+        iter(storage.get_episode_metadata(numbers)),
+    )
     for number in numbers:
         try:
-            yield _encode(next(episodes), codecs)
+            steps = next(notes).get("total_steps")
+            size = _COPIES_HELD * int(steps or 0) * codecs.observations.nbytes
+            require_memory(size, f"data.path: episode {number} of {name}", "Split it into several.")
+            yield _encode(next(episodes), steps, codecs)
+        except InputError:
+            raise
         except _Flaw as flaw:
             raise InputError(
                 f"data.path: in episode {number} of {name}, {flaw}. Correct that episode, or "
@@ -83,10 +101,12 @@ class _Flaw(Exception):
     """The text names the field."""
 
 
-def _encode(episode: dict[str, Any], codecs: Codecs) -> Demonstration:
+def _encode(episode: dict[str, Any], stated_steps: int | None, codecs: Codecs) -> Demonstration:
     (codec, action_codec), steps = codecs, len(episode["actions"])
     if not steps:
         raise _Flaw("actions is empty")
+    if stated_steps not in (None, steps):  # Arrow drops an action that has no observation after it.
+        raise _Flaw(f"actions should have {stated_steps} entries, and observations one more")
     for part in codec.parts:
         values, field = reduce(getitem, part.path, episode["observations"]), _field(part.path)
         if len(values) != steps + 1:
@@ -96,6 +116,8 @@ def _encode(episode: dict[str, Any], codecs: Codecs) -> Demonstration:
             )
         if list(np.shape(values)[1:]) != part.description.get("shape", list(np.shape(values)[1:])):
             raise _Flaw(f"{field} has the shape {np.shape(values)[1:]}, unlike its space")
+        if part.is_bytes and (values != values.astype(np.uint8, copy=False)).any():
+            raise _Flaw(f"{field} has {values.dtype} pixels that do not fit in uint8")
     for field in ("rewards", "terminations", "truncations"):
         if np.size(episode[field]) != steps:
             raise _Flaw(f"{field} has {np.size(episode[field])} entries for {steps} actions")
@@ -122,7 +144,11 @@ def _masks(episode: dict[str, Any], actions: NDArray, codecs: Codecs) -> NDArray
     holder = episode["observations"] if codec.holds_mask else episode.get("infos") or {}
     if not codec.mask_size or MASK_KEY not in holder:
         return None
-    if len(given := holder[MASK_KEY]) != len(actions) + 1:
+    given = holder[MASK_KEY]
+    if (
+        len(given := np.concatenate(given, -1) if isinstance(given, tuple) else given)
+        != len(actions) + 1
+    ):
         raise _Flaw(f"{MASK_KEY} has {len(given)} entries, and needs one for each observation")
     masks = action_codec.read_masks(given, codec.holds_mask)
     if not (allowed := action_codec.allows(masks[:-1], actions)).all():
@@ -139,24 +165,27 @@ def _field(path: Sequence[str | int]) -> str:
     return "observations" + "".join(f"[{key!r}]" for key in path)
 
 
-def _require_alike(name: str, kind: str, theirs: Description, ours: Description) -> None:
-    def form(leaf: Any) -> Any:
-        """Datasets often hold floats in another precision than their env gives."""
-        is_bytes = kind == "observation" and leaf and leaf[1].get("dtype") == "uint8"
-        bounds = {
-            key: np.float32(leaf[1][key]).tolist()
-            for key in ("low", "high")
-            if leaf and key in leaf[1]
-        }
-        return leaf and (leaf[0], leaf[1] | bounds | {"dtype": is_bytes, "axes": None})
+def _part_of(space: Any, path: Sequence[str | int]) -> Any:
+    """A dataset may have further parts, which the env's wrappers drop."""
+    with suppress(LookupError, TypeError):
+        return reduce(getitem, path, space)
+    return None
 
-    for found, due in zip_longest(leaves(theirs), leaves(ours)):
-        if form(found) != form(due):
-            shown = [
-                f"{list(each[0]) or ''}{each[1]}" if each else "nothing" for each in (found, due)
-            ]
-            raise InputError(
-                f"data.path: the {kind} space of {name} differs from the env's. It has "
-                f"{shown[0]:.300} where the env has {shown[1]:.300}. Give the env, with its "
-                "wrappers, that the dataset was recorded in."
-            )
+
+def _require_alike(
+    name: str, field: str, space: Any, describe: Callable[[Any], Description], due: Description
+) -> None:
+    def form(leaf: Description) -> Description:
+        """Datasets often hold floats in another precision than their env gives."""
+        bounds = {key: np.float32(leaf[key]).tolist() for key in ("low", "high") if key in leaf}
+        is_bytes = leaf["kind"] == "array" and leaf["dtype"] == "uint8"
+        return leaf | bounds | {"dtype": is_bytes, "axes": None}
+
+    with suppress(InputError):
+        if form(describe(space)) == form(due):
+            return
+    raise InputError(
+        f"data.path: the space of {field} in {name} differs from the env's. It is {space!s:.200}, "
+        f"where the env has {due!s:.200}. Give the env, with its wrappers, that the dataset was "
+        "recorded in."
+    )

@@ -52,6 +52,12 @@ def open_storage(name: str) -> Any:
     return storage
 
 
+def has_jpegs(storage: Any, spaces: Iterable[gym.Space]) -> bool:
+    from minari.dataset.minari_storage import is_image_space
+
+    return storage.jpeg_encoding and any(map(is_image_space, spaces))
+
+
 def write_dataset(
     folder: Path, env: gym.Env, episodes: Iterable[dict[str, Any]], **about: Any
 ) -> None:

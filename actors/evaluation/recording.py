@@ -6,7 +6,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector.utils import concatenate, create_empty_array
 
 from actors.envs.source import EnvSource
 from actors.evaluation.trained_policy import TrainedPolicy
@@ -47,5 +46,10 @@ def recorded(policy: TrainedPolicy, env: gym.Env, source: EnvSource, seed: int) 
 
 
 def _stacked(space: gym.Space, values: Sequence[Any]) -> Any:
-    empty: Any = create_empty_array(space, len(values))
-    return concatenate(space, values, empty)
+    if isinstance(space, gym.spaces.Dict):
+        return {key: _stacked(part, [each[key] for each in values]) for key, part in space.items()}
+    if isinstance(space, gym.spaces.Tuple):
+        return tuple(_stacked(part, [each[i] for each in values]) for i, part in enumerate(space))
+    # In the space's type, unless the env gives what that cannot hold
+    exact = np.array(values)
+    return typed if np.array_equal(typed := exact.astype(space.dtype), exact) else exact

@@ -82,7 +82,8 @@ class PlanningPolicy(Policy):
             total.addcmul_(weights, means[..., -1])
             weights = weights * self.spec.options["gamma"] * (-end_logits).sigmoid()
             seen = (seen + means[..., :-1]).addcmul_(log_stds[..., :-1].exp(), noise)
-            seen.clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+            if self.normalizer.enabled:
+                seen.clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
         return total.mean(0).view(envs, candidates)
 
     def _initialize(self, generator: torch.Generator) -> None:

@@ -2,16 +2,14 @@
 
 import json
 import math
-import os
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from actors.datasets.episodes import Dataset
 from actors.datasets.files import HOW_TO_MAKE_ONE
 from actors.envs.lookup import Factory
 from actors.errors import InputError, RunError
-from actors.files import SENT_FOLDERS
+from actors.files import lasting_path
 from actors.networks.custom import takes_parts
 from actors.networks.flat_module import FlatModule
 from actors.networks.torsos import NETWORKS, min_side
@@ -126,11 +124,10 @@ def resolve(
     _require_room(experiment, plan, policy)
     config = with_references(experiment.model_dump(), tree)
     if given.data and config["data"]["path"] == given.data.path:
-        # So that a resume finds it from any folder. A copy that was sent keeps its name.
-        is_here = (
-            folder := Path(given.data.path).expanduser()
-        ).exists() and SENT_FOLDERS not in os.environ
-        config["data"]["path"] = str(folder.absolute()) if is_here else given.data.path
+        config["data"]["path"] = lasting_path(given.data.path)
+    for key, value in config["algorithm"].items():
+        if value in algorithm.input_folders():
+            config["algorithm"][key] = lasting_path(value)
     first_update = _first_update_steps(experiment, plan)
     return Resolved(
         experiment, setup, machine_keys, most_actors, config, first_update, facts.learning_wrapper,
@@ -146,15 +143,20 @@ def _dataset(given: Experiment, policy: Policy) -> Dataset | None:
             "or airl."
         )
     if not given.data:
-        if algorithm.takes_dataset == "must":
+        if algorithm.takes_dataset not in ("never", "may"):
             raise InputError(
                 f"{algorithm.name} learns from demonstrations. Set data.path to a Minari dataset. "
                 f"{HOW_TO_MAKE_ONE}"
             )
         return None
-    return Dataset.check(
-        given.data.path, spec.observations, spec.actions, policy.codecs, policy.measure
-    )
+    spaces = spec.observations, spec.actions
+    dataset = Dataset.check(given.data.path, *spaces, policy.codecs, policy.measure)
+    if dataset.is_lossy and algorithm.takes_dataset == "lossless":
+        raise InputError(
+            f"data.path: the images of {dataset.name} are JPEGs, by which alone {algorithm.name} "
+            "would tell them from the env's. Write it with jpeg_encoding=False, or use bc."
+        )
+    return dataset
 
 
 def _refuse_unused_keys(algorithm: AlgorithmSettings, defaults: Tree, stored: Tree) -> None:

@@ -72,6 +72,8 @@ def share_cores(
         name = given.algorithm.name
         cause = f"{name} needs at least one" if plan.copies else f"{name} has no actors"
         raise InputError(f"actors.count is {count}, but {cause}. Remove it.")
+    if given.actors.max and not plan.copies:
+        raise InputError(f"actors.max would be ignored: {given.algorithm.name} has no actors.")
     if not plan.copies:
         count, envs = 0, _ENVS_TO_EVALUATE if envs == "auto" else envs
     if count == "auto":

@@ -51,8 +51,8 @@ class Adversary(Addon):
     def new_network(settings: Any, policy: Policy) -> Discriminator:
         raise NotImplementedError
 
-    def logits(self, steps: Batch) -> Tensor:
-        """`steps` has what `read` adds."""
+    def logits(self, steps: Batch) -> tuple[Tensor, list[Tensor]]:
+        """And each network's own outputs. `steps` has what `read` adds."""
         raise NotImplementedError
 
     def reward(self, logits: Tensor) -> Tensor:
@@ -71,7 +71,7 @@ class Adversary(Addon):
         """A terminal step also earns all that the absorbing state will."""
         gamma = self.settings.gamma
         ever_after = gamma / (1 - gamma) * self.reward(self.network.absorbing_logit)
-        return self.reward(self.logits(self.read(steps))) + steps["terminated"] * ever_after
+        return self.reward(self.logits(self.read(steps))[0]) + steps["terminated"] * ever_after
 
     def see(self, batch: Batch) -> dict[str, Any]:
         # In place of the scale of the env's rewards, which play no part
@@ -118,20 +118,19 @@ class Adversary(Addon):
         self._draws += 1
         return self._expert.batch(self._draws, _MINIBATCH, whole=whole)
 
-    def _judge(self, steps: Batch, valid: Tensor, sign: float) -> tuple[Tensor, Any, Tensor]:
+    def _judge(self, steps: Batch, valid: Tensor, sign: float) -> tuple[Tensor, ...]:
         """One side's loss, penalty and accuracy. Each termination adds one absorbing step."""
-        steps, penalty = self.read(steps), 0.0
+        steps, penalty = self.read(steps), valid.new_zeros((), dtype=torch.float32)
         inputs = [
             steps[name].requires_grad_()
             for name in ("inputs", "vectors")
             if self.settings.gradient_penalty
         ]
-        logits = self.logits(steps)
-        if inputs:  # A steep discriminator would leave the learner no slope to climb.
-            slopes = torch.autograd.grad(
-                logits.sum(), inputs, create_graph=True, materialize_grads=True
-            )
-            penalty = masked_mean(sum(each.square().flatten(1).sum(1) for each in slopes), valid)  # type: ignore[arg-type, assignment]
+        logits, outputs = self.logits(steps)
+        for each in outputs if inputs else ():  # If steep, it leaves the learner no slope to climb.
+            slopes = torch.autograd.grad(each.sum(), inputs, create_graph=True, allow_unused=True)
+            for slope in (slope for slope in slopes if slope is not None):
+                penalty = penalty + masked_mean(slope.square().flatten(1).sum(1), valid)
         ended = masked_mean(steps["terminated"].float(), valid)
         absorbed = ended * functional.softplus(sign * self.network.absorbing_logit)
         loss = (masked_mean(functional.softplus(sign * logits), valid) + absorbed) / (1 + ended)

@@ -10,7 +10,7 @@ from learner.checkpoints import State
 
 # So that the normaliser soon follows an env that looks different.
 _MOST_SAMPLES = 10_000
-_BODY = ("torso.", "value_torso.", "lstm.", "normalizer.")
+_BODY = ("torso.", "value_torso.", "lstm.", "normalizer.", "model.")
 
 
 class TransferSettings(Settings):

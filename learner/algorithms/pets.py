@@ -56,6 +56,8 @@ class PETSSettings(OffPolicySettings):
                 "pets models vectors of features, with an mlp of its own activation. Remove "
                 "network.name and network.activation; for images, use sac."
             )
+        if self.transfer and self.transfer.freeze_torso:
+            raise InputError("algorithm.transfer.freeze_torso: pets has no torso. Remove it.")
         return Plan(self.total_envs, True, "overlaps", unroll=self.unroll, step_cost=4.0)
 
     def replay_needs(self, is_atari: bool) -> ReplayNeeds:

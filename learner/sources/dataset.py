@@ -1,14 +1,17 @@
 """Batches drawn from a dataset, of which only a bounded part is in memory at a time."""
 
 import math
+from bisect import bisect
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from actors.agent import Arrays
-from actors.datasets.episodes import Dataset, read_episodes
+from actors.datasets.episodes import Dataset
 from actors.policies.base import Policy
 from actors.seeds import stream
 from actors.transfers import upload
@@ -33,17 +36,16 @@ class DatasetSampler:
         self.total_steps = int(dataset.lengths[self._episodes].sum())
         most = min(_GROUP_STEPS, _GROUP_BYTES / policy.observations.nbytes)
         self._groups = min(len(self._episodes), math.ceil(self.total_steps / most))
-        self._turn = -1
+        self._turn, self._epoch = (-1, -1), -1
         self._held: Arrays = {}
 
     def batch(
         self, number: int, size: int, share: range | None = None, whole: bool = False
     ) -> Batch:
         """The "observations" and "actions"; if `whole`, "next_observations" and "terminated"."""
-        turn = number * size * self._groups // (_DRAWS * self.total_steps) * (self._groups > 1)
-        if turn != self._turn:
+        if (turn := self._turn_at(number * size // _DRAWS)) != self._turn:
             self._turn, self._held = turn, {}  # Freed first, so that two are never held.
-            self._held = self._read(turn)
+            self._held = self._read(np.sort(self._members[turn[1]]))
         held = self._held
         rows = stream(self._seed, _SEED_KEY, 0, number).integers(len(held["actions"]), size=size)
         rows = rows if share is None else rows[share.start : share.stop]
@@ -58,13 +60,21 @@ class DatasetSampler:
         tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
         return upload(tensors, self._policy.flat.device)
 
-    def _read(self, turn: int) -> Arrays:
-        epoch, group = divmod(turn, self._groups)
-        shuffled = stream(self._seed, _SEED_KEY, 1, epoch).permutation(self._episodes)
-        numbers = np.sort(shuffled[group :: self._groups])
+    def _turn_at(self, position: int) -> tuple[int, int]:
+        """The epoch and the group. Each has a turn in proportion to its steps."""
+        epoch, position = divmod(position, self.total_steps) if self._groups > 1 else (0, 0)
+        if epoch != self._epoch:
+            shuffled = stream(self._seed, _SEED_KEY, 1, epoch).permutation(self._episodes)
+            self._epoch, self._members = epoch, np.array_split(shuffled, self._groups)
+            self._ends = list(
+                accumulate(self._dataset.lengths[each].sum() for each in self._members)
+            )
+        return epoch, bisect(self._ends, position)
+
+    def _read(self, numbers: NDArray) -> Arrays:
         lengths, frames, actions = self._dataset.lengths[numbers], None, []
         ends, terminated = lengths.cumsum(), np.zeros(lengths.sum(), bool)
-        episodes = read_episodes(self._dataset.name, numbers.tolist(), self._policy.codecs)
+        episodes = self._dataset.read(numbers.tolist(), self._policy.codecs)
         for i, (seen, chosen, is_terminal, _) in enumerate(episodes):
             if frames is None:
                 frames = np.empty((ends[-1] + len(ends), *seen.shape[1:]), seen.dtype)

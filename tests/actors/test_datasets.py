@@ -12,15 +12,18 @@ from gymnasium import spaces
 from helpers import command, tiny, train
 from hypothesis import given
 from hypothesis import strategies as st
+from plain_envs import Camera
 from tiny_envs import Choices, Cue, Steady
 
 import troupe
 from actors.spaces.actions import ActionCodec
 from actors.spaces.descriptions import describe_actions, describe_observations
 from actors.spaces.observations import ObservationCodec
+from cluster.config.validation import validate
 from cluster.run.resolution import resolve
 from learner.sources import dataset as source
 from troupe.experiments import override
+from troupe.remote.inputs import folders_to_send
 
 BC = tiny("bc", "Steady") | {"data.path": "shown"}
 
@@ -86,16 +89,61 @@ def test_a_dataset_that_is_missing_empty_cut_short_or_of_other_spaces_is_refused
     assert "no Minari dataset at mujoco/hopper/expert-v0" in refusal("mujoco/hopper/expert-v0")
     assert "has no episodes" in refusal(write("empty", Steady(), []))
     whole = write("whole", Steady(), [episode(rows(0, 1), [0])] * 30)
-    assert "action space of whole differs" in refusal(whole, {"env.id": "tiny_envs:Thirteen-v0"})
-    assert "observation space of whole differs" in refusal(whole, {"env.id": "CartPole-v1"})
-    assert "would be ignored by ppo" in refusal(whole, {"algorithm.name": "ppo"})
+    assert "space of actions in whole differs" in refusal(
+        whole, {"env.id": "tiny_envs:Thirteen-v0"}
+    )
+    assert "space of observations in whole differs" in refusal(whole, {"env.id": "CartPole-v1"})
+    assert "only evaluation can score it" in refusal(whole, {"stop.return": 1})
     assert "bc has no actors" in refusal(whole, {"actors.count": 2})
     file = Path("whole/data/main_data.hdf5")
     file.write_bytes(file.read_bytes()[:-5000])
     assert "cut short" in refusal(whole)
     with pytest.raises(troupe.InputError, match=r"Set data\.path"):
         train("run", tiny("bc", "Steady"))
+    with pytest.raises(troupe.InputError, match="would be ignored by ppo"):
+        train("run", tiny("ppo", "Steady"), {"data.path": whole})
     assert not Path("run").exists()
+
+
+def test_an_action_that_the_arrow_format_has_dropped_is_missed():
+    whole, short = episode(rows(0, 1, 2), [0, 1]), episode(rows(0, 1), [0, 1])
+    assert sampler(BC | {"data.path": write("whole", Steady(), [whole], "arrow")}).total_steps == 2
+    with pytest.raises(troupe.InputError, match=r"episode 1 of short, actions should have 2"):
+        sampler(BC | {"data.path": write("short", Steady(), [whole, short], "arrow")})
+
+
+def test_jpegs_can_be_cloned_but_would_give_the_expert_away():
+    camera = {"env.id": "plain_envs:Camera", "env.kwargs": {"space": "box"}, "data.path": "shown"}
+    write("shown", env := Camera("box"), [episode(env.views[:3], [0, 1])])
+    assert sampler(BC | camera).batch(0, 2)["observations"].shape == (2, 3, 64, 64)
+    with pytest.raises(troupe.InputError, match="JPEGs"):
+        train("run", tiny("gail", "Steady") | camera)
+
+
+def test_a_short_episode_gets_only_its_share_of_the_draws(monkeypatch):
+    monkeypatch.setattr(source, "_GROUP_STEPS", 500)
+    write("shown", Steady(), [episode(np.full((n + 1, 2), n, "f"), [0] * n) for n in (900, 100)])
+    drawing = sampler()
+    drawn = [drawing.batch(n, 20)["observations"][0, 0] for n in range(400)]
+    assert drawn.count(100) == 40
+
+
+def test_only_datasets_and_the_checkpoints_of_runs_go_to_a_cluster():
+    def sent(**more):
+        settings = tiny("dagger", "Steady") | {"algorithm.expert": "run", "data.path": "shown"}
+        return folders_to_send(validate(override({}, settings | more)))
+
+    write("shown", Steady(), [])
+    Path("run/checkpoints").mkdir(parents=True)
+    assert {name: filters[-1:] for name, (_, filters) in sent().items()} == {
+        "run": ("--exclude=*",),
+        "shown": (),
+    }
+    assert sent(data={"path": "/mounted/there"}).keys() == {"run"}
+    with pytest.raises(troupe.InputError, match="no run folder"):
+        sent(algorithm={"expert": "."})
+    with pytest.raises(troupe.InputError, match="every learner reads it"):
+        sent(learner={"count": 2})
 
 
 def test_the_env_that_a_dataset_names_is_never_imported():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import CHECKOUT
 from servers import replay_servers
 
@@ -92,3 +93,10 @@ def test_every_setting_is_in_the_manual():
     models = [Experiment, *(algorithm.settings for algorithm in ALGORITHMS.values())]
     keys = {key.split(".")[-1] for model in models for key in setting_keys(model, "")}
     assert [key for key in keys if not re.search(rf"[`.]{key}[`.]", manual)] == []
+
+
+def test_the_router_example_learns_digits():
+    torch.manual_seed(0)
+    exec(example("structure.md", "python"), names := {})
+    assert names["accuracy"] > 0.85
+    assert len(names["model"].choices.unique()) > 2

@@ -8,7 +8,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from actors.datasets.files import find_dataset
 from actors.errors import InputError
 from actors.files import SENT_FOLDERS, sent_name
 from cluster import credentials
@@ -18,6 +17,7 @@ from cluster.run import mirror
 from cluster.run_folder import RunFolder, dated
 from troupe import experiments, yaml_reader
 from troupe.remote.clusters import Cluster
+from troupe.remote.inputs import folders_to_send
 
 _EXPERIMENT = "troupe-experiment.json"
 
@@ -61,11 +61,7 @@ class Submission:
             self._runtime_env["pip"] = pip
         shown = credentials.lift_passwords({"pip": list(map(credentials.hide, pip))})[0]
         self._shown_pip = shown["pip"]
-        # One that is not here is taken to be mounted there.
-        found = {name: Path(name).expanduser() for name in given.algorithm.input_folders()}
-        if given.data and (dataset := find_dataset(given.data.path)):
-            found[given.data.path] = dataset
-        self._folders = {name: folder for name, folder in found.items() if folder.is_dir()}
+        self._folders = folders_to_send(given)
 
     @classmethod
     def new(cls, experiment: str | None, overrides: Tree, or_resume: bool) -> Submission:
@@ -102,7 +98,7 @@ class Submission:
 
     def plan(self) -> Iterator[str]:
         yield f"Send {', '.join(['troupe', 'the experiment', *map(str, self._files)])}."
-        for folder in self._folders.values():
+        for folder, _ in self._folders.values():
             yield f"Send {folder}, unless the head has that very path."
         if self.upload:
             yield f"Send the run {self.upload.path}."
@@ -125,9 +121,9 @@ class Submission:
             )
             head.send(Path(scratch), f"~/.troupe/jobs/{job_id}/code")
         sent = f"~/.troupe/jobs/{job_id}/sent"
-        for name, folder in self._folders.items():
+        for name, (folder, filters) in self._folders.items():
             if not (Path(name).is_absolute() and head.ask("has_folder", path=name)):
-                head.send(folder, f"{sent}-{sent_name(name)}", "--delete", "--exclude=/replay")
+                head.send(folder, f"{sent}-{sent_name(name)}", "--delete", "--copy-links", *filters)
         self._runtime_env["env_vars"] |= {SENT_FOLDERS: sent}
         if self.upload:
             with self.upload.lock():

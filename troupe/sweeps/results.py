@@ -14,7 +14,7 @@ from actors import plugins
 from cluster import credentials
 from cluster.config.schema import Experiment
 from cluster.run.result import Run
-from cluster.run_folder import write_whole
+from cluster.run_folder import steps_of, write_whole
 from learner.protocol import Algorithm
 from troupe.sweeps.trial import Outcome, Trial
 
@@ -66,7 +66,8 @@ def _flat(values: dict[str, Any]) -> dict[str, Any]:
 
 def _summary(point: Point) -> dict[str, Any]:
     scores = [score for run in point.runs if (score := run.score) is not None]
-    steps, seconds = ([run.metrics[key] for run in point.runs] for key in ("env_steps", "seconds"))
+    steps = [steps_of(run.metrics) for run in point.runs]
+    seconds = [run.metrics["seconds"] for run in point.runs]
     columns: dict[str, Any] = {
         "score": (median, scores),
         "lowest": (min, scores),

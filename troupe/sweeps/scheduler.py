@@ -8,6 +8,7 @@ from collections.abc import Collection
 from contextlib import ExitStack
 from multiprocessing.connection import wait
 
+from cluster.run_folder import steps_of
 from cluster.signals import Interrupted, StopSignals
 from troupe.sweeps.results import Results
 from troupe.sweeps.trial import Outcome, Trial
@@ -110,7 +111,7 @@ def _show_progress(trial: Trial) -> None:
 
 
 def _state(score: float | None, metrics: dict) -> str:
-    spent = f"{metrics['env_steps']:,} steps and {metrics['seconds']:.0f} s"
+    spent = f"{steps_of(metrics):,} steps and {metrics['seconds']:.0f} s"
     return f"score {'-' if score is None else f'{score:,.2f}'} after {spent}"
 
 

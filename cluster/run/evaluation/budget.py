@@ -47,7 +47,7 @@ class EvaluationBudget:
         (steps, seconds), tracker = self._first, self._tracker
         # Without actors, a step of a slow env outweighs thousands of training's.
         is_timed = self._cores or not (tracker.env_steps or self._is_quick())
-        if not is_timed or tracker.steps == steps:
+        if not (is_timed and (self._step_s or tracker.env_steps)) or tracker.steps == steps:
             return (
                 1 / self._step_cost if self._is_quick() else 1.0
             )  # A slow env outweighs the rest.
@@ -65,7 +65,9 @@ class EvaluationBudget:
             return True
         if isinstance(settings.every_s, float) and tracker.seconds - seconds >= settings.every_s:
             return True
-        share = _SHARE if settings.every_s == "auto" and not every else 0.0
+        # Without actors, no training score says when the target is near.
+        is_blind = self._target is not None and not tracker.env_steps and settings.every_s is None
+        share = _SHARE if (settings.every_s == "auto" or is_blind) and not every else 0.0
         if share and self._target is not None and self._is_brief():
             share = max(share, _EARLY_SHARE * _EARLY_TRIES / (_EARLY_TRIES + self._tries))
         if self._is_near():

@@ -83,6 +83,11 @@ def evaluation_source(
     experiment: Experiment, setup: Setup[Any], factory: Factory | None
 ) -> EnvSource | None:
     """The env that `eval.env` describes, checked against the policy. None if it is training's."""
+    if not (experiment.actors.count or experiment.eval.episodes or experiment.stop.score is None):
+        raise InputError(
+            f"stop.return: {experiment.algorithm.name} has no actors, so only evaluation can score "
+            "it. Remove stop.return or eval.episodes."
+        )
     if experiment.eval.mode == "sampled" and not make_policy(setup.spec).is_stochastic:
         raise InputError(
             f"eval.mode: {experiment.algorithm.name} has no distribution to sample actions from. "

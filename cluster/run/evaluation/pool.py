@@ -19,7 +19,7 @@ from cluster.pool.supervisor import Supervisor
 from learner.protocol import Order, Packet, Setup
 
 _FAILURES_IN_A_ROW = 3
-_PLACEMENT_S = 20.0
+_PLACEMENT_S, _NEW_NODE_S = 20.0, 600.0
 log = logging.getLogger("troupe")
 
 
@@ -57,7 +57,7 @@ class EvaluatorPool:
 
     def start(self) -> None:
         """Beside some actor, since that is where the env is known to run."""
-        nodes = self._actors.nodes() if self.has_actors else {""}  # Then wherever there is room
+        nodes = self._actors.nodes() if self.has_actors else {self._place_without_actors()}
         if self._started_at is None and nodes:
             self._node = min(nodes, key=self._pool.home.__eq__)  # A worker, if there is one
             self._pool.start(self._slot, self._lives, self._node)
@@ -103,6 +103,11 @@ class EvaluatorPool:
             self._pool.retire(self._slot)
         self._started_at, self._is_ready = None, False
 
+    def _place_without_actors(self) -> str:
+        """The learner's node, where it reserves no CPU; or any with what the env needs."""
+        actors, is_here = self._experiment.actors, self._resolved.setup.source.registration
+        return self._pool.home if is_here and not (actors.gpus or actors.resources) else ""
+
     def _require_place(self) -> None:
         if not self._pool.unplaced():
             return
@@ -111,6 +116,8 @@ class EvaluatorPool:
             raise NoEvaluator("the actors leave it none of the GPUs, memory or resources it needs")
         if self.has_actors and self._node not in self._actors.nodes():
             self.retire()
+        elif not self._node and time.monotonic() - (self._started_at or 0) > _NEW_NODE_S:
+            raise NoEvaluator("no node has room for it")
 
     def _lose(self, failure: Failure) -> None:
         cause, was_ready = failure.cause.strip().splitlines()[-1], self._is_ready

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actors.agent import Mode
+from actors.errors import RunError
 from cluster.config.schema import Resolved
 from cluster.metrics.tracker import Snapshot
 from cluster.pool.protocol import Pool
@@ -191,6 +192,8 @@ class Evaluation:
         return busy if self._experiment.cluster.is_joined else min(busy, cpu_count())
 
     def _give_up(self, cause: str) -> None:
+        if self._target is not None and not self._evaluator.has_actors:
+            raise RunError(f"Without actors, stop.return needs the evaluator, which fails: {cause}")
         log.warning(
             "The run goes on without evaluation, so its score, stop.return and its best policy "
             "rest on training episodes. The evaluator cannot run: %s",

@@ -26,7 +26,7 @@ class AIRLAdversary(GAILAdversary):
         reward = GAILAdversary.new_network(settings, policy).reward
         return Discriminator(reward, new_scorer(policy, settings.discriminator_hidden, False))
 
-    def logits(self, steps: Batch) -> Tensor:
+    def logits(self, steps: Batch) -> tuple[Tensor, list[Tensor]]:
         """g(s) + gamma h(s') - h(s) - log pi(a | s)"""
         policy, network, potential = self.policy, self.network, self.network.potential
         assert potential
@@ -35,8 +35,8 @@ class AIRLAdversary(GAILAdversary):
             log_probs = policy.log_probs_and_entropy(outputs, steps["actions"])[0]
         following = potential(policy.inputs(steps["next_observations"]))
         following = following.where(~steps["terminated"], network.absorbing_potential)
-        shaping = self.settings.gamma * following - potential(steps["inputs"])
-        return super().logits(steps) + shaping - log_probs
+        present, (rewards, _) = potential(steps["inputs"]), super().logits(steps)
+        return rewards + self.settings.gamma * following - present - log_probs, [rewards, present]
 
     def reward(self, logits: Tensor) -> Tensor:
         """log D - log(1 - D)"""

@@ -7,17 +7,18 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from actors.envs.probe import EnvFacts
 from actors.policies.base import PolicySpec
 from actors.seeds import stream
 from actors.settings import Positive, Share
-from learner.addons.cloning import cloning_loss, keep_spread
+from learner.addons.cloning import cloning_loss, keep_spread, refuse_reward_settings
 from learner.base.learner import BatchLearner
 from learner.base.settings import BatchSize, Transferring, require_even_split
 from learner.batches import Batch
 from learner.protocol import ActorContext, Algorithm, Plan, Setup
 from learner.sources.dataset import DatasetSampler, DatasetSource
 
-_MOST_HELD_OUT_STEPS, _HELD_OUT_BATCHES, _HELD_OUT_EVERY = 10_000, 8, 200
+_MOST_HELD_OUT_STEPS, _HELD_OUT_BATCHES, _HELD_OUT_EVERY = 10_000, 4, 100
 
 
 class CloningSettings(Transferring):
@@ -31,6 +32,9 @@ class CloningSettings(Transferring):
     def unused_keys(self) -> dict[str, str]:
         keys = dict.fromkeys(("gamma", "scale_rewards"), "an algorithm that learns from rewards")
         return super().unused_keys() | keys
+
+    def check_env(self, facts: EnvFacts) -> None:
+        refuse_reward_settings(self.name, facts.source.settings)
 
     def policy_options(self) -> dict[str, Any]:
         return {"critic": "none"}
@@ -70,7 +74,7 @@ class BCLearner(BatchLearner[BCSettings]):
     def learn_from(self, batch: Batch) -> dict[str, Any]:
         metrics = self.train(batch)
         keep_spread(self.policy)
-        if self._held_out and self.version % _HELD_OUT_EVERY == 0:
+        if self._held_out and (not self.version or (self.version + 1) % _HELD_OUT_EVERY == 0):
             batches = (
                 self._held_out.batch(n, self.settings.batch_size) for n in range(_HELD_OUT_BATCHES)
             )

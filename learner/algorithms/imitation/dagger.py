@@ -47,6 +47,7 @@ class DAggerSettings(CloningSettings, OffPolicySettings):
         return super().input_folders() + [self.expert] * (not expert.is_function(self.expert))
 
     def check_env(self, facts: EnvFacts) -> None:
+        super().check_env(facts)
         if expert.is_function(self.expert):
             expert.find_function(self.expert)
             return

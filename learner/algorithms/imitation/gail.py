@@ -6,11 +6,13 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
+from actors.envs.probe import EnvFacts
 from actors.networks.discriminators import Discriminator
 from actors.policies.base import Policy
 from actors.settings import Count, NonNegative, Positive, Share
 from learner.addons.addon import Addon
 from learner.addons.adversary import Adversary, new_scorer
+from learner.addons.cloning import refuse_reward_settings
 from learner.algorithms.ppo import PPOActor, PPOLearner, PPOSettings
 from learner.batches import Batch
 from learner.protocol import Algorithm, Setup
@@ -19,7 +21,7 @@ Widths = Annotated[list[Annotated[Count, Field(le=4096)]], Field(max_length=8)]
 
 
 class GAILSettings(PPOSettings):
-    takes_dataset: ClassVar = "must"
+    takes_dataset: ClassVar = "lossless"
     serves_lstm: ClassVar = False
     fixed_on_resume: ClassVar = ("discriminator_hidden", "reward_uses_actions")
 
@@ -32,6 +34,9 @@ class GAILSettings(PPOSettings):
     reward_uses_actions: bool = True
     bc_weight: NonNegative = 0.3
     bc_decay_steps: Count | None = None
+
+    def check_env(self, facts: EnvFacts) -> None:
+        refuse_reward_settings(self.name, facts.source.settings)
 
     def unused_keys(self) -> dict[str, str]:
         unused = {"scale_rewards": "an algorithm that learns from the env's rewards"}
@@ -46,9 +51,9 @@ class GAILAdversary(Adversary):
             new_scorer(policy, settings.discriminator_hidden, settings.reward_uses_actions)
         )
 
-    def logits(self, steps: Batch) -> Tensor:
+    def logits(self, steps: Batch) -> tuple[Tensor, list[Tensor]]:
         vectors = steps["vectors"] if self.settings.reward_uses_actions else None
-        return self.network.reward(steps["inputs"], vectors)
+        return (logits := self.network.reward(steps["inputs"], vectors)), [logits]
 
     def reward(self, logits: Tensor) -> Tensor:
         """-log(1 - D)"""

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from actors.datasets.episodes import Dataset, read_episodes
+from actors.datasets.episodes import Dataset
 from actors.errors import InputError
 from actors.networks.normalization import Moments
 from actors.process import require_memory
@@ -77,13 +77,20 @@ def _counts(table: Table, dataset: Any) -> tuple[NDArray, NDArray, int]:
         describe_actions(table.model.action_space),
     )
     codecs = Codecs(ObservationCodec(seen), ActionCodec(acts))
-    lengths = Dataset.check(name, seen, acts, codecs, Moments.of).lengths
+    checked = Dataset.check(name, seen, acts, codecs, Moments.of)
+    lengths = checked.lengths
     numbers = getattr(dataset, "episode_indices", np.arange(len(lengths))).tolist()
     starts, arrivals = np.zeros((2, table.shape[0]))
-    for episode in read_episodes(name, numbers, codecs):
+    horizon = int(lengths[numbers].max())
+    for number, episode in zip(numbers, checked.read(numbers, codecs), strict=True):
+        if not episode.terminated and lengths[number] < horizon:
+            raise InputError(
+                f"Episode {number} is cut off after {lengths[number]} steps, and another lasts "
+                f"{horizon}, so no policy has their visits. Give all of them one time limit."
+            )
         starts += episode.observations[0]
         arrivals += episode.observations[1:].sum(0)
-    return starts / len(numbers), arrivals / len(numbers), int(lengths[numbers].max())
+    return starts / len(numbers), arrivals / len(numbers), horizon
 
 
 def _soft_plan(table: Table, rewards: NDArray, horizon: int) -> tuple[NDArray, NDArray]:

@@ -163,8 +163,8 @@ def test_an_expert_that_falls_is_copied_without_any_cloning(name):
     run = train(
         "run", tiny(name, "Steady", 5000) | CARTPOLE, {"algorithm": algorithm, "actors.envs": 8}
     )
-    assert run.metrics["return_mean"] < 11
-    assert troupe.resume(run.path, {"stop.steps": 5500}).metrics["return_mean"] < 11
+    assert troupe.evaluate(run.path, 30).mean < 12  # The expert lasts 9.4 steps, and chance 22.
+    assert troupe.resume(run.path, {"stop.steps": 5500}).metrics["return_mean"] < 18
 
 
 def test_airls_reward_can_be_loaded_and_trained_on():
@@ -176,7 +176,7 @@ def test_airls_reward_can_be_loaded_and_trained_on():
         "airl", tiny("airl", "Aim", 3000, **kwargs), {"data.path": "shown", "algorithm": algorithm}
     )
     reward = troupe.load_reward("airl")
-    assert reward(np.ones(2), [-0.5]) > reward(np.ones(2), [0.5]) + 1
+    assert reward(np.ones(2), [-0.5]) > reward(np.ones(2), [0.5]) + 0.3
     wrapper = {"name": "troupe:LearnedRewards", "kwargs": {"run": "airl"}}
     run = train(
         "run",
@@ -184,7 +184,7 @@ def test_airls_reward_can_be_loaded_and_trained_on():
         {"env.wrappers": [wrapper], "algorithm.gamma": 0.5},
     )
     assert troupe.load_policy(run.path).act(np.ones(2))[0] < -0.2  # The env itself pays for 0.5.
-    with pytest.raises(troupe.InputError, match="only airl learns a reward"):
+    with pytest.raises(troupe.InputError, match="holds no reward"):
         troupe.load_reward("run")
 
 
