@@ -34,11 +34,12 @@ GOALS = {"bc": 0.9, "dagger": 0.95, "gail": 0.9, "airl": 0.8}
 PEER = """
 import sys, time, gymnasium, numpy as np, torch
 from imitation.algorithms.bc import BC
-from imitation.data.types import TransitionsMinimal
+from imitation.data.types import Transitions
 from stable_baselines3.common.policies import ActorCriticPolicy
 seen, acts = gymnasium.spaces.Box(-9, 9, (17,)), gymnasium.spaces.Box(-1, 1, (6,))
 rng = np.random.default_rng(0)
-data = TransitionsMinimal(*(rng.random((20_000, n), "f") for n in (17, 6)), np.full(20_000, {}))
+obs, actions = (rng.random((20_000, n), "f") for n in (17, 6))
+data = Transitions(obs, actions, np.full(20_000, {}), obs, np.zeros(20_000, bool))
 for threads in (1, 2):
     torch.set_num_threads(threads)
     policy = ActorCriticPolicy(seen, acts, lambda _: 1e-3, net_arch={"pi": [256, 256], "vf": []})

@@ -4,14 +4,16 @@ from harness import NO_MUON, train
 
 ONE_CORE_EACH = "actors.count=1", "learner.threads=1"
 RUNS = {
-    "a3c": ["pong-a3c", NO_MUON, "actors.envs=64"],
+    "a3c": ["pong-a3c", NO_MUON, "actors.envs=32"],
     "impala": ["pong-impala", NO_MUON],
     "apex": ["algorithm.name=apex", "env.id=ALE/Pong-v5", "replay.min_size=1000"],
     "es": ["algorithm.name=es", "env.id=Swimmer-v5", "algorithm.population=32"],
 }
 
 for name, words in RUNS.items():
-    with train(*words, *ONE_CORE_EACH, "network.precision=float32", "stop.seconds=25") as run:
+    with train(
+        *words, *ONE_CORE_EACH, "network.precision=float32", "stop.seconds=40", "eval.episodes=0"
+    ) as run:
         first, last = next(line for line in run.metrics if line["updates"]), run.metrics[-1]
     spent = {
         key: last[key] - first[key] for key in first if last.get(key) and first[key] is not None

@@ -98,7 +98,7 @@ class EvaluationBudget:
         free = _CLOSING_STEPS * self._is_quick()
         episodes = min(_MOST, int(max(free, _CLOSING_SHARE * trained) / self._expected_length()))
         most = max(_OVERRUN * free, _DEAREST_CLOSING * trained)
-        return max(episodes, self._expected_length() <= most), most
+        return max(episodes, int(self._expected_length() <= most)), most
 
     def confirming(self) -> int:
         if self._settings.episodes != "auto":

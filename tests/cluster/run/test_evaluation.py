@@ -167,3 +167,8 @@ def test_eval_scores_the_current_weights_of_a_live_run(tmp_path):
         finish(process)
     assert result["env_steps"] >= steps > 0 and result["mean"] == 3
     assert checkpoints.load(folder.checkpoints / "00000001.safetensors").run["env_steps"] == 0
+
+
+def test_a_short_run_of_a_slow_env_closes_with_one_episode():
+    settings = tiny("ppo", "Steady", 128, length=10, sleep_s=0.002) | {"eval.episodes": "auto"}
+    assert [line["episodes"] for line in train("run", settings).evaluations()] == [1]
