@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from actors.spaces.codecs import Codecs
 from actors.spaces.descriptions import Description, describe_actions, describe_observations, leaves
 from actors.spaces.observations import MASK_KEY
 
+_EPISODES_PER_OPENING = 100
 _COPIES_HELD = 4  # Of an episode, while it is read and encoded
 _BYTES_MEASURED = 4 << 20  # Of each episode's observations, for the normaliser
 
@@ -73,10 +75,13 @@ class Dataset:
 def _read(
     name: str, storage: Any, numbers: Sequence[int], codecs: Codecs
 ) -> Iterator[Demonstration]:
-    episodes, notes = (
-        iter(storage.get_episodes(numbers)),
-        iter(storage.get_episode_metadata(numbers)),
-    )
+    # HDF5 keeps all that it has looked up until its file is closed, which these calls do.
+    parts = [
+        numbers[i : i + _EPISODES_PER_OPENING]
+        for i in range(0, len(numbers), _EPISODES_PER_OPENING)
+    ]
+    episodes = chain.from_iterable(map(storage.get_episodes, parts))
+    notes = chain.from_iterable(map(storage.get_episode_metadata, parts))
     for number in numbers:
         try:
             steps = next(notes).get("total_steps")
@@ -105,8 +110,6 @@ def _encode(episode: dict[str, Any], stated_steps: int | None, codecs: Codecs) -
     (codec, action_codec), steps = codecs, len(episode["actions"])
     if not steps:
         raise _Flaw("actions is empty")
-    if stated_steps not in (None, steps):  # Arrow drops an action that has no observation after it.
-        raise _Flaw(f"actions should have {stated_steps} entries, and observations one more")
     for part in codec.parts:
         values, field = reduce(getitem, part.path, episode["observations"]), _field(part.path)
         if len(values) != steps + 1:
@@ -124,6 +127,8 @@ def _encode(episode: dict[str, Any], stated_steps: int | None, codecs: Codecs) -
         _require_finite(field, np.reshape(episode[field], (steps, 1)))
         if field != "rewards" and np.ravel(episode[field])[:-1].any():
             raise _Flaw(f"{field} is true before the last step, so it holds several episodes")
+    if stated_steps not in (None, steps):  # Arrow drops an action that has no observation after it.
+        raise _Flaw(f"actions should have {stated_steps} entries, and observations one more")
     try:
         actions = action_codec.encode(episode["actions"])
     except ValueError as error:

@@ -182,6 +182,8 @@ class RayPool:
         while self._leaving and self._leaving[0][0] < time.monotonic():
             self._kill(self._leaving.popleft()[1])
         slots = {member.calls[0]: slot for slot, member in self._members.items() if member.calls}
+        if not (slots or timeout_s):
+            return []
         # Two steps, so that only the time in which nothing had arrived counts as waiting.
         answered, waiting = ray.wait(list(slots), num_returns=len(slots) or 1, timeout=0)
         if not answered and timeout_s:

@@ -22,7 +22,7 @@ from learner.protocol import Packet
 
 # Episodes are read in random groups of about this size, and each step is drawn so often from one.
 _GROUP_STEPS, _GROUP_BYTES, _DRAWS = 1 << 16, 512 << 20, 4
-_SEED_KEY = 3
+_SEED_KEY, _BATCHES_PER_SEEDING = 3, 32
 
 
 class DatasetSampler:
@@ -38,6 +38,7 @@ class DatasetSampler:
         self._groups = min(len(self._episodes), math.ceil(self.total_steps / most))
         self._turn, self._epoch = (-1, -1), -1
         self._held: Arrays = {}
+        self._block, self._draws = (-1, 0), np.empty(0)
 
     def batch(
         self, number: int, size: int, share: range | None = None, whole: bool = False
@@ -47,7 +48,11 @@ class DatasetSampler:
             self._turn, self._held = turn, {}  # Freed first, so that two are never held.
             self._held = self._read(np.sort(self._members[turn[1]]))
         held = self._held
-        rows = stream(self._seed, _SEED_KEY, 0, number).integers(len(held["actions"]), size=size)
+        block, place = divmod(number, _BATCHES_PER_SEEDING)
+        if self._block != (block, size):
+            rng, self._block = stream(self._seed, _SEED_KEY, 0, block), (block, size)
+            self._draws = rng.random((_BATCHES_PER_SEEDING, size))
+        rows = (self._draws[place] * len(held["actions"])).astype(np.intp)
         rows = rows if share is None else rows[share.start : share.stop]
         places = held["places"][rows]
         arrays = {

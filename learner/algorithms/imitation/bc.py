@@ -50,7 +50,8 @@ class BCSettings(CloningSettings):
     held_out_share: Annotated[Share, Field(le=0.5)] = 0.1
 
     def plan(self, spec: PolicySpec) -> Plan:
-        return Plan(0, False, "dominates", step_cost=0.3)
+        # An mlp is slower on both of two cores than on one, which leaves the other to evaluate.
+        return Plan(0, False, "overlaps" if spec.network == "mlp" else "dominates", step_cost=0.3)
 
     def require_split(self, learners: int) -> None:
         require_even_split(self.batch_size, learners)

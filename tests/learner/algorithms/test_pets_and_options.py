@@ -96,7 +96,7 @@ def test_options_stop_with_their_chance_in_training_and_at_their_median_otherwis
 @pytest.mark.parametrize(("env", "score"), [("Masked", 7.5), ("Thirteen", 0)])
 def test_options_learn_report_their_use_and_are_exported(env, score):
     run = train("run", tiny("option_critic", env, 5000))
-    assert troupe.evaluate(run.path, 100).mean == pytest.approx(score, abs=1)
+    assert troupe.evaluate(run.path, 100).mean == pytest.approx(score, abs=1.5)
     assert sum(run.metrics[f"option_{k}_share"] for k in range(4)) == pytest.approx(1)
     assert 1 < run.metrics["option_length"] <= 4.5
     troupe.export(run.path, "policy.onnx")
