@@ -4,7 +4,10 @@ env:
   atari: {frame_size: 42, sticky_actions: 0}
 algorithm:
   name: rainbow
-  n_step: 5
+  # On Pong, atoms without Munchausen's targets learn far sooner than quantiles.
+  value_range: [-3, 3]
+  munchausen: 0
+  n_step: 8
   batch_size: 128
   target_every: 25
   scored_share: 0.6  # With a smaller share, 20 games take so long that return_mean lags.
