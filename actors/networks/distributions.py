@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 from actors.spaces.actions import ActionCodec
@@ -20,3 +21,12 @@ def gaussian(means: Tensor, actions: Tensor, log_std: Tensor) -> tuple[Tensor, T
     distances = ((actions - means) / log_std.exp()).square().sum(-1)
     entropy = log_normalizer + 0.5 * len(log_std)
     return -0.5 * distances - log_normalizer, entropy.expand(distances.shape)
+
+
+def clipped_gaussian(means: Tensor, actions: Tensor, log_std: Tensor, codec: ActionCodec) -> Tensor:
+    """The log-probability of an action as the env gets it. A bound has all the mass beyond it."""
+    lows, highs = (torch.as_tensor(each, device=means.device) for each in codec.limits)
+    deviations = (actions.clamp(lows, highs) - means) / log_std.exp()
+    inside = -0.5 * deviations.square() - log_std - 0.5 * math.log(2 * math.pi)
+    beyond = torch.special.log_ndtr(deviations.where(actions <= lows, -deviations))
+    return inside.where((lows < actions) & (actions < highs), beyond).sum(-1)

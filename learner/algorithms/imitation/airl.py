@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from actors.networks.discriminators import Discriminator
+from actors.networks.distributions import clipped_gaussian
 from actors.policies.base import ACTION, Policy
-from actors.settings import NonNegative
 from learner.addons.adversary import new_scorer
 from learner.algorithms.imitation.gail import GAILAdversary, GAILLearner, GAILSettings
 from learner.algorithms.ppo import PPOActor
@@ -17,7 +17,6 @@ from learner.protocol import Algorithm
 
 class AIRLSettings(GAILSettings):
     reward_uses_actions: bool = False  # A reward of states alone holds under other dynamics.
-    bc_weight: NonNegative = 0.0
 
 
 class AIRLAdversary(GAILAdversary):
@@ -32,7 +31,11 @@ class AIRLAdversary(GAILAdversary):
         assert potential
         with torch.no_grad():
             outputs = policy(steps["observations"], want=ACTION)[0]["action"]
-            log_probs = policy.log_probs_and_entropy(outputs, steps["actions"])[0]
+            if policy.actions.is_discrete:
+                log_probs = policy.log_probs_and_entropy(outputs, steps["actions"])[0]
+            else:  # Unclipped, an ever wider Gaussian would earn ever more.
+                log_std = policy.get_parameter("log_std")
+                log_probs = clipped_gaussian(outputs, steps["actions"], log_std, policy.actions)
         following = potential(policy.inputs(steps["next_observations"]))
         following = following.where(~steps["terminated"], network.absorbing_potential)
         present, (rewards, _) = potential(steps["inputs"]), super().logits(steps)

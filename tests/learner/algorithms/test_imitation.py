@@ -156,6 +156,26 @@ def test_airls_reward_is_the_logit():
     assert batch["rewards"].item() == pytest.approx(2.993, abs=1e-3)
 
 
+@pytest.mark.parametrize("log_std", [-1.0, 0.5, 8.0])
+def test_airl_pays_nothing_for_noise_that_the_bounds_clip_away(log_std):
+    write("shown", env := Aim(), played(env, lambda _: np.float32([0.5]), 2))
+    learner = actor_and_learner(tiny("airl", "Aim") | {"data.path": "shown"})[1]
+    addon, std = learner.addons["discriminator"], math.exp(log_std)
+    for network in (learner.policy, addon.network):
+        network.flat.zero_()
+    learner.policy.log_std.data.fill_(log_std)
+    inside = torch.linspace(-0.999, 0.999, 1000)
+    actions, seen = torch.cat([torch.tensor([-1.0, 3 + std]), inside])[:, None], torch.ones(1002, 2)
+    step = {
+        "observations": seen,
+        "next_observations": seen,
+        "terminated": torch.zeros(1002, dtype=bool),
+    }
+    chances = (-addon.rewards(step | {"actions": actions})).exp()
+    assert chances[0] == chances[1]
+    assert (chances[:2].sum() + 0.002 * chances[2:].sum()).item() == pytest.approx(1, abs=1e-3)
+
+
 @pytest.mark.parametrize("name", ["gail", "airl"])
 def test_an_expert_that_falls_is_copied_without_any_cloning(name):
     cartpole("shown", lambda _: 0)
@@ -171,7 +191,12 @@ def test_airls_reward_can_be_loaded_and_trained_on():
     env, kwargs = Aim(length=4, ending="truncated"), {"length": 4, "ending": "truncated"}
     rng = np.random.default_rng(0)
     write("shown", env, played(env, lambda _: np.float32(rng.normal(-0.5, 0.2, 1)), 40))
-    algorithm = {"reward_uses_actions": True, "discriminator_lr": 3e-3, "gamma": 0.5}
+    algorithm = {
+        "reward_uses_actions": True,
+        "discriminator_lr": 3e-3,
+        "gamma": 0.5,
+        "bc_weight": 0,
+    }
     train(
         "airl", tiny("airl", "Aim", 3000, **kwargs), {"data.path": "shown", "algorithm": algorithm}
     )
