@@ -150,12 +150,10 @@ def _masks(episode: dict[str, Any], actions: NDArray, codecs: Codecs) -> NDArray
     if not codec.mask_size or MASK_KEY not in holder:
         return None
     given = holder[MASK_KEY]
-    if (
-        len(given := np.concatenate(given, -1) if isinstance(given, tuple) else given)
-        != len(actions) + 1
-    ):
+    given = np.concatenate(given, -1) if isinstance(given, tuple) else given
+    if len(given) != len(actions) + 1:
         raise _Flaw(f"{MASK_KEY} has {len(given)} entries, and needs one for each observation")
-    masks = action_codec.read_masks(given, codec.holds_mask)
+    masks = action_codec.read_masks(list(given), codec.holds_mask)
     if not (allowed := action_codec.allows(masks[:-1], actions)).all():
         raise _Flaw(f"actions has one at step {allowed.argmin()} that its {MASK_KEY} forbids")
     return masks

@@ -38,7 +38,8 @@ class DatasetSampler:
         self._groups = min(len(self._episodes), math.ceil(self.total_steps / most))
         self._turn, self._epoch = (-1, -1), -1
         self._held: Arrays = {}
-        self._block, self._draws = (-1, 0), np.empty(0)
+        self._block = -1, 0
+        self._draws: NDArray = np.empty(0)
 
     def batch(
         self, number: int, size: int, share: range | None = None, whole: bool = False

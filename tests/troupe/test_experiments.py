@@ -90,7 +90,7 @@ def test_a_malformed_file_is_refused_with_its_cause(text, message):
         ("algorithm.q_lambda=0.5", "ignored by ppo; it belongs to pqn"),
         ("replay.capacity=1e6", "ppo uses no replay. Remove replay.capacity"),
         ("algorithm.name=impalla", "Did you mean impala"),
-        ("actors.count=0", "actors.count is 0, but should be greater than or equal to 1 or 'auto'"),
+        ("actors.count=0", "actors.count is 0, but ppo needs at least one"),
         ("actors.count=true", "actors.count is True"),
         ("actors.envs=2.5", "actors.envs is 2.5"),
         ("actors=4", "actors is 4, but should be a section"),

@@ -15,7 +15,7 @@ _EARLY_SHARE, _EARLY_TRIES = 0.15, 6
 _OVERHEAD = 500  # Of copying and sending the weights
 _LEAST_SPACING = 0.005  # Of the run so far, so that a week's run makes few thousands
 _OVERRUN = 4  # An evaluation that costs this many times its estimate is dropped.
-_FEWEST, _MOST = 10, 100
+_FEWEST, _MOST, _USUAL_LENGTH = 10, 100, 500
 # Unless the env is slow, these many steps take seconds at most, and any run may spend them.
 _SLOW_STEP_S, _CLOSING_STEPS, _CONFIRMING_STEPS = 1e-3, 5_000, 25_000
 _DEAREST_CLOSING = 0.25  # The share of a run that its one closing episode may cost
@@ -131,7 +131,9 @@ class EvaluationBudget:
         return max(self._cost, self._episodes() * self._expected_length() * self._price)
 
     def _expected_length(self) -> float:
-        return max(self._length, self._tracker.length_mean or 0) or self._max_length
+        # Without actors only an evaluation can tell, so the first must not wait for the worst case.
+        most = self._max_length if self._tracker.env_steps else min(self._max_length, _USUAL_LENGTH)
+        return max(self._length, self._tracker.length_mean or 0) or most
 
     def _core_count(self) -> int:
         return self._cores() if self._cores else 1

@@ -149,7 +149,7 @@ def test_es_is_resumed_when_its_learner_is_killed(lab):
 def test_a_dataset_goes_along_with_a_run_that_has_no_actors(lab):
     env = Cue(length=2)
     write(lab.folder / "data/cue", env, played(env, lambda seen: int(seen[0]) - 500, 10))
-    more = "data.path=data/cue", "eval.episodes=auto", "stop.return=2"
+    more = "data.path=data/cue", "eval.episodes=auto", "stop.return=2", "algorithm.batch_size=2048"
     lab.troupe("submit", lab.file, *experiment("bc", "bc"), *more)
     run = lab.run_folder("bc")
     wait_until(lambda: "Ended by stop.return" in (run / "log.txt").read_text())
