@@ -135,11 +135,11 @@ def speed():
 
 
 def head_start():
-    """PPO's env steps to -200 on Pendulum: alone, and after cloning ten episodes, which count."""
+    """PPO's env steps to -200 on Pendulum: alone, and after cloning 20 episodes, which count."""
     steps = {"alone": [], "cloned": []}
     for seed in arguments.seeds:
         with tempfile.TemporaryDirectory() as scratch:
-            troupe.record(expert("pendulum")[0], f"{scratch}/few", episodes=10, seed=seed)
+            troupe.record(expert("pendulum")[0], f"{scratch}/few", episodes=20, seed=seed)
             common = f"seed={seed}", *overrides
             words = (
                 "algorithm.name=bc",
@@ -156,11 +156,9 @@ def head_start():
                     with train(
                         "pendulum-ppo", "eval.every_steps=8192", "stop.steps=4e5", *common, *more
                     ) as result:
-                        steps[name].append(result.metrics[-1]["env_steps"] + 2000 * len(more))
-                        print(
-                            f"  {name}: {steps[name][-1]} steps, {result.evaluate(100)['mean']:.0f}",
-                            flush=True,
-                        )
+                        steps[name].append(result.metrics[-1]["env_steps"] + 4000 * len(more))
+                        score = result.evaluate(100)["mean"]
+                        print(f"  {name}: {steps[name][-1]} steps, {score:.0f}")
     print(f"{steps}: {median(steps['cloned']) / median(steps['alone']):.2f} of the steps")
 
 

@@ -7,7 +7,7 @@ from actors.policies.base import ACTION, Policy
 from actors.settings import EnvSettings
 from learner.batches import Batch
 
-# A policy that copies a deterministic expert would end with no spread, and could never improve.
+# A policy that copies a deterministic expert would end with no spread, and a loss without end.
 LEAST_LOG_STD = -2.0
 
 

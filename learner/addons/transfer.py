@@ -10,6 +10,8 @@ from learner.checkpoints import State
 
 # So that the normaliser soon follows an env that looks different.
 _MOST_SAMPLES = 10_000
+# With less spread PPO often wrecks a cloned policy, and with more it forgets it.
+_CLONING, _LEAST_CLONED_LOG_STD = ("bc", "dagger"), -1.2
 _BODY = ("torso.", "value_torso.", "lstm.", "normalizer.", "model.")
 
 
@@ -47,6 +49,9 @@ class TransferSettings(Settings):
             if name in own and own[name].shape == tensor.shape
             if same_heads or name.startswith(_BODY)
         }
+        algorithm = source.run.get("config", {}).get("algorithm", {}).get("name")
+        if algorithm in _CLONING and "log_std" in weights:
+            weights["log_std"] = weights["log_std"].clamp(min=_LEAST_CLONED_LOG_STD)
         for name in ("normalizer.samples", "reward_scale.samples"):
             if name in weights:
                 weights[name] = weights[name].clamp(max=_MOST_SAMPLES)

@@ -67,9 +67,10 @@ def test_a_cloned_policy_starts_another_run_with_room_to_explore(algorithm):
     run = train("run", tiny(algorithm, "Aim", 64, **kwargs), transfer)
     assert troupe.load_policy(run.path).act(np.ones(2)) == pytest.approx([13], abs=0.1)
     cloned = RunFolder("bc").load_checkpoint().weights
-    assert cloned["log_std"] == -2 and cloned["torso.0.weight"].equal(
-        weights(run)["torso.0.weight"]
-    )
+    assert cloned["torso.0.weight"].equal(weights(run)["torso.0.weight"])
+    assert cloned["log_std"] == -2
+    if algorithm == "ppo":
+        assert weights(run)["log_std"].item() == pytest.approx(-1.2, abs=0.01)
 
 
 @pytest.mark.parametrize(
