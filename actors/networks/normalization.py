@@ -13,7 +13,7 @@ from actors.spaces.frames import with_channels_last
 from actors.spaces.observations import ImageSpan
 from actors.transfers import upload
 
-_CLIP = 10.0
+CLIP = 10.0
 
 
 class Moments(NamedTuple):
@@ -66,7 +66,7 @@ class RunningMoments(nn.Module):
 
 
 def _standardize[T: (Tensor, NDArray)](values: T, centre: T, scale: T) -> T:
-    return ((values - centre) * scale).clip(-_CLIP, _CLIP)
+    return ((values - centre) * scale).clip(-CLIP, CLIP)
 
 
 class ObservationNormalizer(RunningMoments):
@@ -106,7 +106,7 @@ class ObservationNormalizer(RunningMoments):
             return images.mul_(self.scale[0, 0, 0, 0])
         if self._images:  # Pixels are not clipped: a small ball is many deviations.
             scaled, plain = (observations - self.centre) * self.scale, self._images[0].where.start
-            limit = _CLIP if self.enabled else torch.inf
+            limit = CLIP if self.enabled else torch.inf
             return torch.cat([scaled[:, :plain].clamp(-limit, limit), scaled[:, plain:]], dim=1)
         if not self.enabled:
             return observations

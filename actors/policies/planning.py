@@ -5,12 +5,12 @@ from collections.abc import Collection
 import torch
 from torch import Tensor, nn
 
+from actors.networks.normalization import CLIP
 from actors.networks.world_model import WorldModel
 from actors.policies.base import ACTION_AND_VALUE, Heads, Policy
 
 _ELITE_SHARE, _FIRST_STD, _LEAST_STD = 0.1, 0.7, 0.1
 _NOISE_MEMORY = 0.8  # Sequences that hold a course reach further than white noise does.
-_MOST_DEVIATIONS = 10.0  # As the normaliser clips
 
 
 class PlanningPolicy(Policy):
@@ -83,7 +83,7 @@ class PlanningPolicy(Policy):
             weights = weights * self.spec.options["gamma"] * (-end_logits).sigmoid()
             seen = (seen + means[..., :-1]).addcmul_(log_stds[..., :-1].exp(), noise)
             if self.normalizer.enabled:
-                seen.clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+                seen.clamp_(-CLIP, CLIP)
         return total.mean(0).view(envs, candidates)
 
     def _initialize(self, generator: torch.Generator) -> None:

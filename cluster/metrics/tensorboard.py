@@ -30,9 +30,8 @@ _GROUP_OF = {name: group for group, names in _GROUPS.items() for name in names}
 
 def grouped(snapshot: Snapshot) -> dict[str, float]:
     """The metrics that have a value, named GROUP/NAME, by which viewers arrange their charts."""
-    snapshot = snapshot | (
-        {"env_steps": steps_of(snapshot)} if "env_steps" in snapshot else {}
-    )  # Their axis
+    if "env_steps" in snapshot:  # It is the charts' axis.
+        snapshot = snapshot | {"env_steps": steps_of(snapshot)}
     return {_tag(name): float(value) for name, value in snapshot.items() if value is not None}
 
 
