@@ -7,7 +7,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --only-binary :all: --no-compile --constraint constraints.txt
 # pip would compile on one core. Some packages hold files that are no valid Python.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 .venv/lib 2>/dev/null || true
-EXTRAS := aws,cluster,datasets,envpool,export,gcp,mlflow,mujoco,s3,video,wandb,dev
+EXTRAS := aws,cluster,datasets,envpool,export,games,gcp,mlflow,mujoco,pettingzoo,s3,video,wandb,dev
 # A .venv whose Python has been removed is made again, however new its stamps are.
 INPUTS := .python-version pyproject.toml constraints.txt $(if $(realpath $(BIN)/python),,no-python)
 

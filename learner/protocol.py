@@ -59,6 +59,7 @@ class ReplayNeeds(NamedTuple):
     default_min_size: int
     steps_per_item: int = 1
     min_size_per_axis: int = 0  # Of a Box action, for up to ten axes
+    default_capacity: int | None = None
 
 
 class AlgorithmSettings(Settings):
@@ -72,6 +73,7 @@ class AlgorithmSettings(Settings):
     needs_lstm: ClassVar[bool] = False
     serves_box_actions: ClassVar[bool] = True
     serves_discrete_actions: ClassVar[bool] = True
+    serves_games: ClassVar[bool] = False
     plays_whole_games: ClassVar[bool] = False
     acts_on_gpus: ClassVar[bool] = False  # Whether its actors heed `ActorContext.device`
     averages_on_nodes: ClassVar[bool] = False  # Whether its source takes gradients as RemoteArrays
@@ -82,6 +84,7 @@ class AlgorithmSettings(Settings):
     image_defaults: ClassVar[dict[str, Any]] = {}
     atari_defaults: ClassVar[dict[str, Any]] = {}
     box_defaults: ClassVar[dict[str, Any]] = {}
+    game_defaults: ClassVar[dict[str, Any]] = {}
     network_defaults: ClassVar[dict[str, Any]] = {"hidden": [64, 64]}
 
     def plan(self, spec: PolicySpec) -> Plan:

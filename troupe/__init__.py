@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from replay_server.errors import ReplayError
     from troupe.api import resume, train
     from troupe.learned_rewards import LearnedRewards, load_reward
+    from troupe.matches import load_player, match
     from troupe.plots import plot
     from troupe.router import Router
     from troupe.saved import evaluate, export, load_policy, make_env, record
@@ -32,6 +33,7 @@ _HOMES = {
     "value_iteration": "learner.algorithms.value_iteration",
     "maxent_irl": "learner.algorithms.imitation.maxent_irl",
     **dict.fromkeys(("LearnedRewards", "load_reward"), "troupe.learned_rewards"),
+    **dict.fromkeys(("load_player", "match"), "troupe.matches"),
     "Router": "troupe.router",
     "plot": "troupe.plots",
     "sweep": "troupe.sweeps",

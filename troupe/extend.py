@@ -1,6 +1,7 @@
 """The parts from which users build algorithms of their own."""
 
 from actors.agent import Agent
+from actors.games.game import Game
 from actors.networks.flat_module import FlatModule
 from actors.policies.actor_critic import ActorCriticPolicy
 from actors.policies.base import Policy, PolicySpec

@@ -13,8 +13,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
-import gymnasium as gym
-
 from actors.agent import Mode
 from actors.datasets.files import write_dataset
 from actors.envs.lookup import Factory
@@ -22,7 +20,7 @@ from actors.envs.probe import probe_env
 from actors.envs.source import EnvSource, find_env
 from actors.errors import InputError
 from actors.evaluation.onnx_export import export_policy
-from actors.evaluation.recording import recorded
+from actors.evaluation.recording import recording
 from actors.evaluation.scoring import MOST_ENVS, Evaluation, episode_seeds, evaluate_policy
 from actors.evaluation.trained_policy import TrainedPolicy
 from actors.evaluation.video import record as film
@@ -42,18 +40,24 @@ log = logging.getLogger("troupe")
 
 def load_policy(run: RunPath, *, best: bool = False, mode: Mode | None = None) -> TrainedPolicy:
     """The run's newest or best policy, on the CPU."""
-    return TrainedPolicy(*_policy(_open(run, best)[1], mode))
+    policy, mode = policy_of(open_run(run, best)[1], mode)
+    if policy.spec.game and policy.spec.search:
+        raise InputError(
+            "This policy searches from a game's position, which an observation does not give. Use "
+            "troupe.load_player(run).move(moves_so_far)."
+        )
+    return TrainedPolicy(policy, mode)
 
 
 def export(run: RunPath, file: RunPath, *, best: bool = False, mode: Mode | None = None) -> None:
     """Write the run's newest or best policy as one ONNX file."""
-    policy, mode = _policy(_open(run, best)[1], mode)
+    policy, mode = policy_of(open_run(run, best)[1], mode)
     export_policy(policy, Path(file).expanduser(), mode)
 
 
-def make_env(run: RunPath, *, env: Factory | None = None) -> gym.Env:
-    """One env that gives observations as in training. Its rewards are raw."""
-    folder, checkpoint = _open(run)
+def make_env(run: RunPath, *, env: Factory | None = None) -> Any:
+    """One env, or a new game, that gives observations as in training. Its rewards are raw."""
+    folder, checkpoint = open_run(run)
     return _source(
         _settings(folder, checkpoint, {}, as_evaluated=False), folder, checkpoint, env
     ).single()
@@ -77,9 +81,11 @@ def evaluate(
     for the first episode.
     """
     _check_counts(episodes, seed, max_length)
-    folder, checkpoint = _open(run, best, asks_live_run=True)
-    policy, mode = _policy(checkpoint, mode)
-    place = _env_of(folder, checkpoint, overrides, env, max_length, True, render=video is not None)
+    folder, checkpoint = open_run(run, best, asks_live_run=True)
+    policy, mode = policy_of(checkpoint, mode)
+    if video is not None and policy.spec.game:
+        raise InputError("A game has no pictures to film. Watch it by troupe play.")
+    place = env_of(folder, checkpoint, overrides, env, max_length, True, render=video is not None)
     with own_globals(seed), place as source:
         if video is not None:
             first_seed, file = int(episode_seeds(seed, episodes)[0]), Path(video).expanduser()
@@ -106,20 +112,17 @@ def record(
     Return their scores. The other arguments are those of `evaluate`.
     """
     _check_counts(episodes, seed, max_length)
-    (home, checkpoint), scores = _open(run, best, asks_live_run=True), []
-    player = TrainedPolicy(*_policy(checkpoint, mode))
+    (home, checkpoint), scores = open_run(run, best, asks_live_run=True), []
+    (policy, mode), seeds = policy_of(checkpoint, mode), episode_seeds(seed, episodes)
 
-    def played(source: EnvSource) -> Iterator[dict[str, Any]]:
-        for each in episode_seeds(seed, episodes).tolist():
-            episode = recorded(player, source.spare[0], source, each)
-            scores.append(float(episode["rewards"].sum()))
-            yield episode
+    def scored(episode: dict[str, Any]) -> dict[str, Any]:
+        scores.append(float(episode["rewards"].sum()))
+        return episode
 
-    with own_globals(seed), _env_of(home, checkpoint, overrides, env, max_length, False) as source:
+    with own_globals(seed), env_of(home, checkpoint, overrides, env, max_length, False) as source:
         name = checkpoint.run["config"]["algorithm"]["name"]
-        write_dataset(
-            Path(folder).expanduser(), source.spare[0], played(source), algorithm_name=name
-        )
+        spaces, played = recording(policy, mode, source, seeds)
+        write_dataset(Path(folder).expanduser(), spaces, map(scored, played), algorithm_name=name)
     return scores
 
 
@@ -131,7 +134,7 @@ def _check_counts(episodes: int, seed: int, max_length: int | None) -> None:
 
 
 @contextmanager
-def _env_of(
+def env_of(
     folder: RunFolder,
     checkpoint: Checkpoint,
     overrides: Mapping[str, Any] | None,
@@ -152,10 +155,12 @@ def _env_of(
         spaces = replace(checkpoint.spec, observations=facts.observations, actions=facts.actions)
         if not checkpoint.spec.fits(spaces):
             raise InputError("The env's spaces are not those that the run was trained on.")
-        yield replace(facts.source, max_length=max_length or facts.source.max_length)
+        source, opponents = facts.source, checkpoint.run["config"]["eval"].get("opponents", "auto")
+        opponents = () if opponents == "auto" else tuple(opponents)
+        yield replace(source, max_length=max_length or source.max_length, opponents=opponents)
 
 
-def _open(
+def open_run(
     run: RunPath, best: bool = False, asks_live_run: bool = False
 ) -> tuple[RunFolder, Checkpoint]:
     folder = RunFolder(run)
@@ -188,7 +193,7 @@ def _ask_for_weights(folder: RunFolder) -> Checkpoint | None:
     return None
 
 
-def _policy(checkpoint: Checkpoint, mode: Mode | None) -> tuple[Policy, Mode]:
+def policy_of(checkpoint: Checkpoint, mode: Mode | None) -> tuple[Policy, Mode]:
     policy = checkpoint.policy()
     if mode not in (None, *get_args(Mode)):
         raise InputError(f"The mode is {mode!r}, but should be greedy or sampled.")

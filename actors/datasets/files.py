@@ -59,7 +59,10 @@ def has_jpegs(storage: Any, spaces: Iterable[gym.Space]) -> bool:
 
 
 def write_dataset(
-    folder: Path, env: gym.Env, episodes: Iterable[dict[str, Any]], **about: Any
+    folder: Path,
+    spaces: tuple[gym.Space, gym.Space],
+    episodes: Iterable[dict[str, Any]],
+    **about: Any,
 ) -> None:
     """Whole or not at all. An episode has the fields of Minari's EpisodeBuffer."""
     require_extra("datasets", "minari", "h5py", "PIL")
@@ -75,7 +78,6 @@ def write_dataset(
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".troupe-", dir=folder.parent) as scratch:
             (partial := Path(scratch, "partial").absolute()).mkdir()
-            spaces = env.observation_space, env.action_space
             storage = MinariStorage.new(partial / "data", *spaces, jpeg_encoding=False)
             storage.update_metadata(about | {"minari_version": minari.__version__})
             held: list[Any] = []

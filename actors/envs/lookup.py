@@ -9,11 +9,13 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from actors import plugins
-from actors.envs import built_in, envpool_backend  # noqa: F401 (The first registers our envs.)
+from actors.envs import built_in, envpool_backend
 from actors.errors import InputError
+from actors.games.catalogue import find_game
+from actors.games.game import is_game
 from actors.settings import EnvSettings
 
-Factory = Callable[..., gym.Env]
+Factory = Callable[..., Any]  # It builds a Gymnasium env, a PettingZoo env or a game.
 UNNAMED_FACTORY = "<factory>"
 PORT_TO_GYMNASIUM = (
     "Port it to Gymnasium: subclass gymnasium.Env, let reset(seed=None, options=None) return "
@@ -26,10 +28,22 @@ def is_factory(spec: EnvSpec) -> bool:
     return spec.id == _FACTORY_SPEC
 
 
+def is_pettingzoo(kind: Any) -> bool:
+    """Whether it is a class of PettingZoo envs. That package need not be installed."""
+    bases = kind.__mro__ if isinstance(kind, type) else ()
+    return any(base.__module__ == "pettingzoo.utils.env" for base in bases)
+
+
+def _is_pettingzoo_factory(module: Any, name: str) -> bool:
+    """By PettingZoo's convention, these stand beside the class of their env."""
+    is_usual = name in ("env", "parallel_env", "raw_env") and callable(getattr(module, name, None))
+    return is_usual and any(map(is_pettingzoo, vars(module).values()))
+
+
 def _may_be_named(found: Any) -> bool:
     """A run folder from elsewhere must not be able to name just any installed function."""
     if isinstance(found, type):
-        return issubclass(found, gym.Env)
+        return issubclass(found, gym.Env) or is_game(found) or is_pettingzoo(found)
     is_function = inspect.isfunction(found)
     return is_function and plugins.is_users(getattr(inspect.getmodule(found), "__file__", None))
 
@@ -66,9 +80,13 @@ def locate(settings: EnvSettings, factory: Factory | None = None) -> EnvSpec:
             "This run's env came from a Python factory, which no file can hold. Pass it again, as "
             "in troupe.evaluate(run, env=factory). Or put it in a module, and name it in env.id."
         )
-    module, _, name = settings.id.rpartition(":")
-    found = getattr(plugins.import_module(module, "env.id"), name, None) if module else None
-    if _may_be_named(found) and not _registered_by_user(name):
+    if built_in_factory := find_game(settings.id) or built_in.FACTORIES.get(settings.id):
+        return EnvSpec(_FACTORY_SPEC, built_in_factory)
+    place, _, name = settings.id.rpartition(":")
+    module = plugins.import_module(place, "env.id") if place else None
+    found = getattr(module, name, None) if module else None
+    may_be_named = _may_be_named(found) or (module and _is_pettingzoo_factory(module, name))
+    if may_be_named and not _registered_by_user(name):
         return EnvSpec(_FACTORY_SPEC, found)
     try:
         return _registration(name)

@@ -3,12 +3,17 @@
 import traceback
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from actors.envs.seats import Seats, SeatSpaces
 from actors.envs.source import EnvSource
 from actors.errors import InputError, RunError
+from actors.games.facts import probe_game
+from actors.games.game import is_game
+from actors.settings import EnvSettings
 from actors.spaces.actions import ActionCodec
 from actors.spaces.descriptions import Description, describe_actions, describe_observations
 from actors.spaces.observations import MASK_KEY
@@ -34,7 +39,10 @@ def probe_env(source: EnvSource, keep: ExitStack | None = None, render: bool = F
 
     try:
         with ExitStack() as stack:
-            source.spare.append(env := source.single(render=render))
+            env = source.single(render=render)
+            if not isinstance(env, gym.Env) and is_game(env):
+                return _read_game(source, env)
+            source.spare.append(env)
             (keep or stack).callback(close_spare)
             return _read(source, env)
     except InputError:
@@ -62,6 +70,36 @@ def _read(source: EnvSource, env: gym.Env) -> EnvFacts:
     source = replace(source, settings=settings, max_length=max_length)
     observations = describe_observations(env.observation_space)
     return EnvFacts(source, observations, actions, _learning_wrapper(env), _computes_rewards(env))
+
+
+def _read_game(source: EnvSource, first: Any) -> EnvFacts:
+    settings = source.settings
+    _refuse_keys(settings, "a game", "index_kwarg", *["action_mask"] * (not settings.action_mask))
+    game = probe_game(settings.id, source.game_factory())
+    spaces = SeatSpaces(
+        describe_observations(gym.spaces.Box(-np.inf, np.inf, game.shape)),
+        describe_actions(gym.spaces.Discrete(game.actions)),
+        masked=True,
+    )
+    players = list(range(game.players))
+    names = [f"player_{player}" for player in players]
+    source = replace(
+        source,
+        settings=settings.model_copy(update={"action_mask": True}),
+        max_length=source.time_limit(first) or game.max_length,
+        game=game,
+        seats=Seats(names, [spaces] * game.players, players, game.is_zero_sum, bool(game.secrecy)),
+    )
+    return EnvFacts(source, spaces.observations, spaces.actions, None, False)
+
+
+def _refuse_keys(settings: EnvSettings, kind: str, *more: str) -> None:
+    plain = EnvSettings(id=settings.id, clip_rewards=False)
+    for key in ("wrappers", "frame_stack", "info_keys", "clip_rewards", *more):
+        if getattr(settings, key) != getattr(plain, key):
+            raise InputError(
+                f"env.{key} would be ignored, since {settings.id} is {kind}. Remove it."
+            )
 
 
 def _steps_with_a_mask(env: gym.Env, actions: ActionCodec) -> bool:

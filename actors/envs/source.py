@@ -1,8 +1,10 @@
 """Building the user's envs."""
 
 import platform
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -15,10 +17,14 @@ from actors.envs import envpool_backend
 from actors.envs.atari import is_atari, make_atari
 from actors.envs.attributes import EnvAttributes
 from actors.envs.boundary import Boundary, Copying
-from actors.envs.lookup import PORT_TO_GYMNASIUM, Factory, is_factory, locate
+from actors.envs.lookup import PORT_TO_GYMNASIUM, Factory, is_factory, is_pettingzoo, locate
+from actors.envs.seats import Seats
 from actors.envs.single import SingleEnv
 from actors.envs.watch import EnvWatch
 from actors.errors import InputError
+from actors.games.catalogue import rules_of
+from actors.games.facts import GameFacts
+from actors.games.game import Rules, is_game
 from actors.settings import AtariSettings, EnvSettings, WrapperSettings
 
 _DEFAULT_MAX_LENGTH = 10_000
@@ -37,6 +43,9 @@ class EnvSource:
     # The env whose spaces were read, for a simulator that starts only once in a process
     spare: list[gym.Env] = field(default_factory=list)
     attributes: EnvAttributes = field(default_factory=EnvAttributes)
+    game: GameFacts | None = None
+    seats: Seats | None = None  # Of a game, or of an env with several agents
+    opponents: tuple[str, ...] = ()  # Whom a run that plays itself is scored against
 
     @property
     def spec(self) -> EnvSpec:
@@ -68,11 +77,21 @@ class EnvSource:
             limits.append(self.spec.max_episode_steps)
         return min((n for n in limits if isinstance(n, int) and n > 0), default=None)
 
-    def single(self, index: int = 0, render: bool = False) -> gym.Env:
-        """One env, within the boundary."""
+    def game_factory(self) -> Callable[[], Any]:
+        factory: Any = self.spec.entry_point
+        return partial(factory, **_for_factory(factory, self._kwargs(0))[0])
+
+    def rules(self) -> Rules:
+        assert self.game
+        return rules_of(self.settings.id, self.game_factory(), self.game)
+
+    def single(self, index: int = 0, render: bool = False) -> Any:
+        """One Gymnasium env, within the boundary. A game or a PettingZoo env comes as it is."""
         if self.spare and not index:
             return self.spare.pop()
         settings, env = self.settings, self._unwrapped(self.first_index + index, render)
+        if not isinstance(env, gym.Env):
+            return env
         if id(env.unwrapped) in self.watch.open_envs:
             raise InputError(
                 f"The env factory {settings.id} returned the same env twice, and troupe needs "
@@ -89,15 +108,17 @@ class EnvSource:
             on_failure.pop_all()
         return env
 
-    def _unwrapped(self, index: int, render: bool) -> gym.Env:
+    def _kwargs(self, index: int) -> dict[str, Any]:
+        key = self.settings.index_kwarg
+        return to_pass(self.settings.kwargs, "env.kwargs") | ({key: index} if key else {})
+
+    def _unwrapped(self, index: int, render: bool) -> Any:
         settings, atari, spec = self.settings, self.settings.atari, self.spec
         if atari:
             game = spec.kwargs["game"]
             colour = make_atari(game, atari, 1, 1, as_on_screen=True) if render else None
             return SingleEnv(lambda _: make_atari(game, atari, 1, 1), True, colour)
-        kwargs: dict[str, Any] = to_pass(settings.kwargs, "env.kwargs")
-        if settings.index_kwarg:
-            kwargs[settings.index_kwarg] = index
+        kwargs = self._kwargs(index)
         if render and (not is_factory(spec) or _accepts(spec.entry_point, "render_mode")):
             kwargs["render_mode"] = "rgb_array"
         if settings.backend == "envpool":
@@ -128,10 +149,11 @@ class EnvSource:
                 raise InputError(f"env.kwargs: {cause}. Remove or correct that key.") from error
             raise
 
-    def _from_factory(self, factory: Any, kwargs: dict[str, Any]) -> gym.Env:
-        takes_limit = _accepts(factory, "max_episode_steps")
-        limit = (kwargs.get if takes_limit else kwargs.pop)("max_episode_steps", None)
+    def _from_factory(self, factory: Any, kwargs: dict[str, Any]) -> Any:
+        kwargs, limit = _for_factory(factory, kwargs)
         if not isinstance(env := factory(**kwargs), gym.Env):
+            if is_game(env) or is_pettingzoo(type(env)):
+                return env
             raise TypeError(f"It gave a {type(env).__name__}, which is no gymnasium.Env.")
         return gym.wrappers.TimeLimit(env, limit) if limit else env
 
@@ -168,6 +190,13 @@ def _wrap(env: gym.Env, wrapper: WrapperSettings) -> gym.Env:
         raise InputError(
             f"{key} refused its kwargs or the env's spaces, {plugins.explain(error)}"
         ) from error
+
+
+def _for_factory(factory: Any, kwargs: dict[str, Any]) -> tuple[dict[str, Any], int | None]:
+    """The arguments that it takes, and the time limit."""
+    takes_limit = _accepts(factory, "max_episode_steps")
+    taken = {k: v for k, v in kwargs.items() if takes_limit or k != "max_episode_steps"}
+    return taken, kwargs.get("max_episode_steps")
 
 
 def _accepts(function: Any, name: str) -> bool:

@@ -6,8 +6,10 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from actors.agent import Ids
+from actors.envs.games import GameSeats
 from actors.envs.native import EnvPoolEnvs, NativeEnvs
 from actors.envs.plain import PlainEnvs
+from actors.envs.seats import SeatedEnvs
 from actors.envs.source import EnvSource
 from actors.spaces.codecs import Codecs
 
@@ -58,3 +60,10 @@ def make_vec_env(
     if vector := source.vector(count, threads, subsets):
         return NativeEnvs(source, codecs, vector)
     return PlainEnvs(source, codecs, count, on_step, may_be_fewer)
+
+
+def make_seated_envs(
+    source: EnvSource, count: int, on_step: Callable[[], None] = lambda: None
+) -> SeatedEnvs:
+    """For a source that has `seats`."""
+    return GameSeats(source, count, on_step)

@@ -127,8 +127,12 @@ class _Deployed(nn.Module):
 def export_policy(policy: Policy, file: Path, mode: Mode = "greedy") -> None:
     if not policy.is_one_pass:
         raise InputError(
-            "This policy plans each action through its model, so it cannot be exported as one "
-            "forward pass. Use troupe.load_policy; or clone it by bc or dagger, and export that."
+            "This policy plans each action by a search, so it cannot be exported as one forward "
+            + (
+                "pass. Use troupe.load_player."
+                if policy.spec.game
+                else "pass. Use troupe.load_policy; or clone it by bc or dagger, and export that."
+            )
         )
     require_extra("export", "onnx", "onnxscript")
     for weight in nn.ModuleList([policy]).requires_grad_(False).parameters():  # Its critics' too

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from actors.agent import Mode
 from actors.envs.source import EnvSource
-from actors.envs.vec_env import make_vec_env
+from actors.envs.vec_env import make_seated_envs, make_vec_env
 from actors.evaluation.atari_scores import human_normalized
+from actors.evaluation.contests import MOST_GAMES, score_seats
 from actors.policies.agents import PolicyAgent
 from actors.policies.base import Policy
 from actors.process import compute_threads
@@ -35,6 +36,8 @@ class Evaluation:
     info: dict[str, float]  # The mean of each of `env.info_keys`
     mode: Mode
     env_steps: int  # Of training, when the weights were taken
+    by_agent: dict[str, float]  # In an env with several agents, each one's mean return
+    opponents: list[str]  # If the policy was trained by self-play, whom it has played
 
     def summary(self) -> str:
         lines = [
@@ -46,6 +49,9 @@ class Evaluation:
             lines.append("95% confidence interval: {:.2f} to {:.2f}.".format(*self.interval))
         if self.human_normalized is not None:
             lines.append(f"Human-normalised: {self.human_normalized:.1%}.")
+        if self.opponents:
+            lines.append(f"It took each side in turn against {' and '.join(self.opponents)}.")
+        lines += [f"Mean return of {name}: {mean:.2f}." for name, mean in self.by_agent.items()]
         return "\n".join(lines + [f"Mean {key}: {mean:.3g}." for key, mean in self.info.items()])
 
 
@@ -79,14 +85,20 @@ def evaluate_policy(
     """Every episode that starts is played out, so short ones are not favoured."""
     seeds, keys = episode_seeds(seed, episodes), source.settings.info_keys
     count = min(episodes, most_envs)
-    envs = make_vec_env(
-        source, policy.codecs, count, subsets=True, exact_seeds=True, may_be_fewer=True
-    )
-    with closing(envs), compute_threads(1):
-        agent = agent_for(policy, envs.num_envs, mode, stream(seed, 1))
-        played = play(envs, agent, seeds, source.max_length, lambda *_: 0)
+    if source.seats:
+        keys, count = source.seats.names, min(episodes, MOST_GAMES) if source.game else count
+        with closing(seats := make_seated_envs(source, count)), compute_threads(1):
+            played = score_seats(policy, source, seats, seeds, mode, stream(seed, 1), len)
+    else:
+        envs = make_vec_env(
+            source, policy.codecs, count, subsets=True, exact_seeds=True, may_be_fewer=True
+        )
+        with closing(envs), compute_threads(1):
+            agent = agent_for(policy, envs.num_envs, mode, stream(seed, 1))
+            played = play(envs, agent, seeds, source.max_length, lambda *_: 0)
     mean, game = float(played.scores.mean()), source.settings.atari and source.spec.kwargs["game"]
     found = {key: [info[key] for info in played.infos if key in info] for key in keys}
+    means = {key: float(np.mean(values)) for key, values in found.items() if values}
     return Evaluation(
         returns=played.scores.tolist(),
         lengths=played.lengths.tolist(),
@@ -95,7 +107,9 @@ def evaluate_policy(
         max_length=source.max_length,
         interval=confidence_interval(played.scores),
         human_normalized=human_normalized(game, mean) if game else None,
-        info={key: float(np.mean(values)) for key, values in found.items() if values},
+        info={} if source.seats else means,
         mode=mode,
         env_steps=env_steps,
+        by_agent=means if source.seats else {},
+        opponents=list(source.opponents),
     )

@@ -121,6 +121,8 @@ class TrainedPolicy:
             return policy.greedy(outputs) if greedy else policy.sample(outputs, self._rng)
 
         agent.choose = choose
+        if masks is not None and policy.spec.masked:  # A search must know them from its start.
+            encoded[:, -masks.shape[1] :] = masks
         return policy.actions.decode(agent.act(np.arange(len(encoded)), encoded)[0])
 
     def _peek(self, obs: Any, mask: Any, needs_mask: bool = True) -> dict[str, Tensor]:

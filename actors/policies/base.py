@@ -52,6 +52,9 @@ class PolicySpec:
     log_std_init: float = LOG_STD_INIT
     takes_parts: bool = False  # Whether the user's network gets an observation's parts by key
     options: dict[str, Any] = field(default_factory=dict)  # For any other head
+    game: dict[str, Any] = field(default_factory=dict)  # Its players, is_zero_sum and max_return
+    # How it searches when it plays. The weights do not depend on that.
+    search: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def observation_codec(self, mask_size: int = 0) -> ObservationCodec:
         side = min_side(self.network, self.takes_parts)
@@ -75,6 +78,7 @@ class Policy(FlatModule):
     gains |= {"value_torso": math.sqrt(2), "lstm": 1.0, "advantage_head": 0.01}
     has_joint_actions = has_layer_norm = has_value = is_stochastic = is_wide_mlp = False
     outputs_per_action, is_one_pass = 1, True  # The latter says whether it can be exported.
+    usual_activation: Activation = "auto"
 
     def __init__(
         self,
@@ -159,8 +163,9 @@ class Policy(FlatModule):
         if self._is_custom:
             custom = CustomTorso(spec.network, spec.network_kwargs, codec, seed, spec.takes_parts)
             return nn.Sequential(custom), custom.width
+        activation = self.usual_activation if spec.activation == "auto" else spec.activation
         return make_torso(
-            spec.network, codec, spec.hidden, self.has_layer_norm, spec.max_pixels, spec.activation
+            spec.network, codec, spec.hidden, self.has_layer_norm, spec.max_pixels, activation
         )
 
     def through(self, torso: nn.Module, inputs: Tensor) -> Tensor:

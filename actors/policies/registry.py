@@ -3,10 +3,13 @@
 from actors import plugins
 from actors.policies.actor_critic import ActorCriticPolicy
 from actors.policies.base import Policy, PolicySpec
+from actors.policies.boxes import BoxesPolicy
 from actors.policies.continuous import DeterministicPolicy, SquashedGaussianPolicy
+from actors.policies.muzero import MuZeroPolicy
 from actors.policies.options import OptionPolicy
 from actors.policies.planning import PlanningPolicy
 from actors.policies.q import DistributionalQPolicy, QPolicy, RescaledQPolicy
+from actors.policies.searching import AlphaZeroPolicy, ValuePolicy
 from actors.settings import Precision
 
 # Those whose `numpy_action` gives what their `heads` do
@@ -22,6 +25,10 @@ HEADS = NUMPY_HEADS | {
     "planning": PlanningPolicy,
     "rescaled_q": RescaledQPolicy,
     "distributional_q": DistributionalQPolicy,
+    "alphazero": AlphaZeroPolicy,
+    "muzero": MuZeroPolicy,
+    "game_values": ValuePolicy,
+    "boxes": BoxesPolicy,
 }
 
 

@@ -178,6 +178,7 @@ class EvalSettings(Settings):
     episodes: Annotated[Whole, Field(le=100_000)] | Auto = "auto"
     mode: Mode | Auto = "auto"
     env: EvalEnvSettings = EvalEnvSettings()
+    opponents: Annotated[list[Name], Field(min_length=1, max_length=16)] | Auto = "auto"
 
     @model_validator(mode="after")
     def _have_an_effect(self) -> Self:

@@ -49,6 +49,7 @@ class Tracker:
         self.return_mean: float | None = None
         self.length_mean: float | None = None
         self.is_evaluated = False  # Otherwise the score rests on training episodes.
+        self.is_self_play = False  # Then training episodes give no score.
         self.evaluation: Snapshot | None = None  # The last line of evaluations.jsonl
         self.mode: Mode = "greedy"  # In which the saved policy is to act
         self.confirmed: float | None = None  # The stop.return that the saved weights have reached
@@ -121,7 +122,7 @@ class Tracker:
             totals[activity] = totals.get(activity, 0.0) + amount
 
     def _add_scores(self, scores: list[float]) -> None:
-        if scores:
+        if scores and not self.is_self_play:
             self._scores.extend(scores)
             self.return_mean = math.fsum(self._scores) / len(self._scores)
 

@@ -28,12 +28,14 @@ from cluster.ray_backend.env_probe import read_env
 from cluster.run.devices import check_actor_device, choose_device, gains_from_a_gpu
 from cluster.run.evaluation.evaluator import evaluation_source
 from cluster.run.resources import share_cores
+from cluster.run.seating import network_for, with_opponents
 from learner.protocol import AlgorithmSettings, Plan, ReplayNeeds, Setup
 from replay_server.client import MAX_SHARDS
 from replay_server.hosting.storage import choose_store
 
 _AUTO_MAX_PIXELS = 128 * 128
 _BYTES_PER_STEP = 24  # Beside its observation
+_GAME_KEYS = "players", "is_zero_sum", "max_return"
 _MACHINE_KEYS = "actors.count", "actors.envs", "learner.device", "learner.threads", "replay.store"
 
 
@@ -51,7 +53,7 @@ def resolve(
     check_actor_device(given)
 
     facts = read_env(given, _env_settings(given), factory, keep)
-    source, is_box = facts.source, facts.actions["kind"] == "box"
+    source, is_box = with_opponents(given, facts.source), facts.actions["kind"] == "box"
     if is_box and (kind.head == "q" or not kind.serves_box_actions):
         raise InputError(
             f"algorithm.name: {given.algorithm.name} needs Discrete actions, and {given.env.id} "
@@ -62,12 +64,13 @@ def resolve(
             f"algorithm.name: {given.algorithm.name} needs Box actions, and {given.env.id} has "
             "discrete ones. Use another, such as rainbow, dqn or ppo."
         )
-    network = _network(given.network, facts.observations, given.algorithm)
+    network = _network(network_for(given.network, source), facts.observations, given.algorithm)
     in_parts = takes_parts(network.name)
     has_images = bool(_images(network, facts.observations, min_side(network.name, in_parts)))
     defaults = (
         (kind.box_defaults if is_box else {})
         | (kind.image_defaults if has_images else {})
+        | (kind.game_defaults if source.game else {})
         | (kind.atari_defaults if source.settings.atari else {})
     )
     env = source.settings
@@ -88,10 +91,11 @@ def resolve(
         lstm_size=network.lstm_size if network.lstm else 0,
         max_pixels=None if network.max_pixels == "auto" else network.max_pixels,
         network_kwargs=network.kwargs,
-        image_channels=network.image_channels,
+        image_channels="first" if source.game else network.image_channels,
         activation=network.activation,
         log_std_init=network.log_std_init,
         takes_parts=in_parts,
+        game={key: getattr(source.game, key) for key in _GAME_KEYS if source.game},
         **algorithm.policy_options(),
     )
     # Threads that torch started now would never take over the flushing of denormals.
@@ -111,6 +115,7 @@ def resolve(
     resolved = {"algorithm": algorithm, "network": network, "actors": actors, "learner": learner}
     needs = algorithm.replay_needs(source.settings.atari is not None)
     given, replay = _replay(given, needs, policy.actions.size)
+    resolved["eval"] = given.eval.model_copy(update={"opponents": [*source.opponents] or "auto"})
     experiment = given.model_copy(update=resolved | {"env": source.settings, "replay": replay})
     given_values = given.model_dump(include={"actors", "learner", "replay"})
     machine_keys = [key for key in _MACHINE_KEYS if at(given_values, key.split(".")) == "auto"]
@@ -224,6 +229,8 @@ def _replay(
             )
         return given, None
     replay = given.replay or ReplaySettings()
+    if needs.default_capacity and "capacity" not in replay.model_fields_set:
+        replay = replay.model_copy(update={"capacity": needs.default_capacity})
     urls, min_size = len(replay.urls), replay.min_size
     shards = max(1, urls) if replay.shards == "auto" else replay.shards
     if min_size == "auto":

@@ -19,7 +19,10 @@ def task_of(config: Tree) -> Tree:
     task = {"env": {key: env[key] for key in keys} | {"atari": atari}, "limit": limit}
     overlay = config["eval"]["env"]
     has_overlay = overlay["kwargs"] or overlay["wrappers"] is not None
-    return task | ({"eval": {"env": overlay}} if has_overlay else {})
+    scoring = {"env": overlay} if has_overlay else {}
+    if (opponents := config["eval"].get("opponents", "auto")) != "auto":
+        scoring["opponents"] = opponents
+    return task | ({"eval": scoring} if scoring else {})
 
 
 def digest(task: Tree) -> int:

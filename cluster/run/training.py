@@ -57,6 +57,7 @@ def run_training(
     """Train until a limit or a signal, and save. The caller holds the folder's lock."""
     experiment = resolved.experiment
     tracker = Tracker(started)
+    tracker.is_self_play = bool(resolved.setup.source.opponents)
     before = resumed.run if resumed else {}
     run: State = {
         "id": before["id"] if resumed else uuid.uuid4().hex,

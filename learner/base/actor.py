@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from actors.agent import Arrays
-from actors.envs.vec_env import make_vec_env
+from actors.envs.vec_env import VecEnv, make_vec_env
 from actors.errors import InputError
 from actors.networks.normalization import Moments
 from actors.networks.precision import reusing_lowered_weights
@@ -43,15 +43,17 @@ class UnrollActor:
         self.settings, self.rng = setup.settings, context.rng
         self.policy = setup.new_policy(device=context.device)
         seeds, on_step = env_seeds(context.rng, setup.copies), context.on_step
-        envs = make_vec_env(
-            setup.source, self.policy.codecs, setup.copies,
-            subsets=False, threads=context.threads, on_step=on_step,
-        )  # fmt: skip
-        self._unroller = Unroller(envs, seeds, on_step)
+        self._unroller = Unroller(self.make_envs(setup, context), seeds, on_step)
         self.num_envs = len(seeds)
         self.version = -1
         want = (*(ACTION_AND_VALUE if self.records_values else ACTION), *self.other_heads)
         self._agent = PolicyAgent(self.policy, setup.copies, None, want, self.keeps_graphs)
+
+    def make_envs(self, setup: Setup[Any], context: ActorContext) -> VecEnv:
+        return make_vec_env(
+            setup.source, self.policy.codecs, setup.copies,
+            subsets=False, threads=context.threads, on_step=context.on_step,
+        )  # fmt: skip
 
     def set_params(self, params: Params) -> None:
         self.policy.load(params.arrays)

@@ -41,7 +41,8 @@ class BatchLearner[S]:
         self.policy = policy = setup.new_policy(int(self.rng.integers(2**63)), device)
         self.networks: dict[str, FlatModule] = {}
         self.addons: dict[str, Addon] = {}
-        self._should_stop, self._average_steps = setup.should_stop, 0
+        self._should_stop = setup.should_stop
+        self._average_steps = getattr(setup.settings, "average_steps", None) or 0
         if isinstance(setup.settings, UnrollSettings):
             self._switch_on_addons(setup.settings)
         self.addons = self.make_addons(setup) | self.addons
@@ -82,6 +83,10 @@ class BatchLearner[S]:
     def backward(self, batch: Batch) -> Batch:
         """In place of `loss`: run the backward pass, and return metrics."""
         raise NotImplementedError(f"{type(self).__name__} needs a loss or a learn_from.")
+
+    def steps_of(self, batch: Batch) -> float:
+        """The env steps that an update on it stands for, in the running average of the weights."""
+        return batch["valid"].numel()
 
     def train(self, batch: Batch, trainer: str = "policy") -> dict[str, Any]:
         """One gradient step on `loss`."""
@@ -152,7 +157,7 @@ class BatchLearner[S]:
             for addon in self.addons.values():
                 metrics |= addon.see(batch)
             metrics |= self.learn_from(batch)
-        self._update_average(batch["valid"].numel() if self._average_steps else 0)
+        self._update_average(self.steps_of(batch) if self._average_steps else 0)
         self.version, self._batch = self.version + 1, None
         return self._metrics_reader.read(self.source.done(metrics))
 
@@ -205,7 +210,6 @@ class BatchLearner[S]:
         return {**optimizers, **self.networks, **self.addons}
 
     def _switch_on_addons(self, settings: UnrollSettings) -> None:
-        self._average_steps = settings.average_steps or 0
         if settings.curiosity:
             self.addons["curiosity"] = Curiosity(settings.curiosity, self.policy, self.rng)
         if settings.auxiliary:
@@ -220,7 +224,7 @@ class BatchLearner[S]:
         self._stepped_at = self.version
         return self.trained_steps
 
-    def _update_average(self, steps: int) -> None:
+    def _update_average(self, steps: float) -> None:
         policy = self.policy
         span = min(self._average_steps, _MOST_AVERAGED_SHARE * self.trained_steps)
         if span <= steps:

@@ -11,9 +11,17 @@ import typer
 
 from cluster.run_folder import steps_of
 from troupe import recipes as recipe_files
-from troupe.cli import cluster_commands, comparing_commands, live_commands
+from troupe.cli import cluster_commands, comparing_commands, game_commands, live_commands
 from troupe.cli.common import running, say
-from troupe.cli.options import ClusterOption, DownWhenDone, DryRun, ExperimentWords, OrResume
+from troupe.cli.options import (
+    BestOption,
+    ClusterOption,
+    DownWhenDone,
+    DryRun,
+    ExperimentWords,
+    OrResume,
+    RunArgument,
+)
 from troupe.cli.replay_command import replay_server
 from troupe.outlets import harmless_output
 
@@ -29,9 +37,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-RunArgument = Annotated[
-    Path, typer.Argument(metavar="RUN", help="A run folder, or a checkpoint file.")
-]
 EnvWords = Annotated[
     list[str] | None,
     typer.Argument(metavar="[env.KEY=VALUE]...", help="Changes to the env, for these episodes."),
@@ -39,7 +44,6 @@ EnvWords = Annotated[
 EpisodesOption = Annotated[int, typer.Option(help="How many episodes to play.")]
 SeedOption = Annotated[int, typer.Option(help="The same seed plays the same episodes.")]
 LengthOption = Annotated[int | None, typer.Option(help="Cut episodes at this many steps.")]
-BestOption = Annotated[bool, typer.Option("--best", help="Take the best policy, not the newest.")]
 ModeOption = Annotated[
     Literal["greedy", "sampled"] | None,
     typer.Option(help="How the policy acts. By default, as its run recorded."),
@@ -169,8 +173,9 @@ def doctor(words: ExperimentWords = None) -> None:
     raise typer.Exit(2 if any(finding.level == "fix" for finding in findings) else 0)
 
 
-for command in (*comparing_commands.COMMANDS, *live_commands.COMMANDS, *cluster_commands.COMMANDS):
-    app.command()(command)
+for group in (game_commands, comparing_commands, live_commands, cluster_commands):
+    for command in group.COMMANDS:
+        app.command()(command)
 app.command(name="replay-server")(replay_server)
 
 

@@ -23,3 +23,7 @@ DownWhenDone = Annotated[
     bool,
     typer.Option("--down-when-done", help="End the cluster once all runs are mirrored or pulled."),
 ]
+RunArgument = Annotated[
+    Path, typer.Argument(metavar="RUN", help="A run folder, or a checkpoint file.")
+]
+BestOption = Annotated[bool, typer.Option("--best", help="Take the best policy, not the newest.")]

@@ -18,6 +18,7 @@ _OVERRUN = 4  # An evaluation that costs this many times its estimate is dropped
 _FEWEST, _MOST, _USUAL_LENGTH = 10, 100, 500
 # Unless the env is slow, these many steps take seconds at most, and any run may spend them.
 _SLOW_STEP_S, _CLOSING_STEPS, _CONFIRMING_STEPS = 1e-3, 5_000, 25_000
+_SEARCHED_SHARE = 0.1  # Of those steps, where each is a search
 _DEAREST_CLOSING = 0.25  # The share of a run that its one closing episode may cost
 
 
@@ -30,6 +31,7 @@ class EvaluationBudget:
         max_length: int,
         step_cost: float,
         cores: Callable[[], int] | None,
+        searches: bool = False,
     ) -> None:
         """`cores` gives those that training has, on Ray. A serial run must not depend on the
         clock, and goes by the plan's `step_cost`.
@@ -38,6 +40,7 @@ class EvaluationBudget:
         self._max_length, self._length = max_length, 0.0
         self._first = self._last = tracker.steps, tracker.seconds
         self._step_cost, self._cores = step_cost, cores
+        self._free_share = _SEARCHED_SHARE if searches else 1.0
         self._step_s = 0.0  # Of the last evaluation
         self._cost, self._tries, self._near_tries, self._lowest = 0.0, 0, 0, math.inf
 
@@ -95,7 +98,7 @@ class EvaluationBudget:
         if self._settings.episodes != "auto":
             return self._settings.episodes, math.inf
         trained = self._tracker.steps / (self._price * self._core_count())
-        free = _CLOSING_STEPS * self._is_quick()
+        free = _CLOSING_STEPS * self._free_share * self._is_quick()
         episodes = min(_MOST, int(max(free, _CLOSING_SHARE * trained) / self._expected_length()))
         most = max(_OVERRUN * free, _DEAREST_CLOSING * trained)
         return max(episodes, int(self._expected_length() <= most)), most
@@ -104,7 +107,7 @@ class EvaluationBudget:
         if self._settings.episodes != "auto":
             return max(self._settings.episodes, _FEWEST // 2)
         steps = _CONFIRMING_SHARE * self._tracker.steps / self._price
-        return self._affordable(max(steps, _CONFIRMING_STEPS * self._is_quick()))
+        return self._affordable(max(steps, _CONFIRMING_STEPS * self._free_share * self._is_quick()))
 
     def spent(self, packet: Packet) -> None:
         if packet.steps:

@@ -13,9 +13,10 @@ from actors.envs.lookup import Factory
 from actors.envs.native import NativeEnvs
 from actors.envs.plain import PlainEnvs
 from actors.envs.source import EnvSource
-from actors.envs.vec_env import VecEnv, make_vec_env
+from actors.envs.vec_env import make_seated_envs, make_vec_env
 from actors.envs.waves import EnvsInWaves
 from actors.errors import InputError
+from actors.evaluation.contests import MOST_GAMES, score_seats
 from actors.evaluation.scoring import MOST_ENVS, agent_for
 from actors.policies.registry import make_policy
 from actors.rollouts.episodes import play
@@ -39,9 +40,9 @@ class Evaluator:
 
     def __init__(self, setup: Setup[Any], context: ActorContext) -> None:
         self._policy, self._context = make_policy(setup.spec), context
-        self._envs = envs = self._make_envs(setup)
+        self._source, self._envs = setup.source, (envs := self._make_envs(setup))
         # A step of a vector env takes about as long however few of its envs are in use.
-        is_plain = isinstance(envs, PlainEnvs)
+        is_plain = isinstance(envs, PlainEnvs) or setup.source.seats
         self._least_cost = 0 if is_plain else setup.copies // 4
         self.close = envs.close
 
@@ -60,14 +61,21 @@ class Evaluator:
             if steps > task.most_steps:
                 raise Abandoned
 
-        agent = agent_for(self._policy, envs.num_envs, task.mode, rng)
+        policy, source, seeds = self._policy, self._source, env_seeds(rng, task.episodes)
         with suppress(Abandoned):
-            seeds = env_seeds(rng, task.episodes)
-            episodes = play(envs, agent, seeds, envs.source.max_length, count).episodes()
+            if source.seats:
+                played = score_seats(policy, source, envs, seeds, task.mode, rng, count)
+            else:
+                agent = agent_for(policy, envs.num_envs, task.mode, rng)
+                played = play(envs, agent, seeds, source.max_length, count)
+            episodes = played.episodes()
         return Packet(0, cost, episodes, None)
 
-    def _make_envs(self, setup: Setup[Any]) -> VecEnv:
+    def _make_envs(self, setup: Setup[Any]) -> Any:
         source, codecs = setup.source, self._policy.codecs
+        if source.seats:
+            count = MOST_GAMES if source.game else min(setup.copies, MOST_ENVS)
+            return make_seated_envs(source, count, self._context.on_step)
         may_be_vector = source.settings.backend == "gymnasium" and not source.settings.atari
         width = min(max(setup.copies, _FEWEST_VECTOR_ENVS), _MOST_VECTOR_ENVS)
         if may_be_vector and (vector := source.vector(width, 1, subsets=False)):
@@ -88,6 +96,15 @@ def evaluation_source(
             f"stop.return: {experiment.algorithm.name} has no actors, so only evaluation can score "
             "it. Remove stop.return or eval.episodes."
         )
+    if (
+        setup.source.opponents
+        and not experiment.eval.episodes
+        and experiment.stop.score is not None
+    ):
+        raise InputError(
+            "stop.return: the returns of self-play say nothing of its strength, so only evaluation "
+            "can score it. Remove stop.return or eval.episodes."
+        )
     if experiment.eval.mode == "sampled" and not make_policy(setup.spec).is_stochastic:
         raise InputError(
             f"eval.mode: {experiment.algorithm.name} has no distribution to sample actions from. "
@@ -105,4 +122,4 @@ def evaluation_source(
             "eval.env gives other observation or action spaces than env, so the policy could not "
             "play it. List the wrappers that shape the spaces in eval.env.wrappers too."
         )
-    return facts.source
+    return replace(facts.source, opponents=setup.source.opponents)

@@ -68,8 +68,10 @@ class Evaluation:
             None if self._evaluator.is_serial else self._cores,
             resolved.plan.step_cost,
         )
+        searches = any(name != "random" for name in resolved.setup.source.opponents)
+        searches |= bool(resolved.setup.spec.search)
         self._budget = EvaluationBudget(
-            self._settings, self._target, ending.tracker, max_length, step_cost, cores
+            self._settings, self._target, ending.tracker, max_length, step_cost, cores, searches
         )
         self._on_score = on_score
         self._candidate: _Candidate | None = None
@@ -192,8 +194,9 @@ class Evaluation:
         return busy if self._experiment.cluster.is_joined else min(busy, cpu_count())
 
     def _give_up(self, cause: str) -> None:
-        if self._target is not None and not self._evaluator.has_actors:
-            raise RunError(f"Without actors, stop.return needs the evaluator, which fails: {cause}")
+        has_training_score = self._evaluator.has_actors and not self._tracker.is_self_play
+        if self._target is not None and not has_training_score:
+            raise RunError(f"In this run, stop.return needs the evaluator, which fails: {cause}")
         log.warning(
             "The run goes on without evaluation, so its score, stop.return and its best policy "
             "rest on training episodes. The evaluator cannot run: %s",

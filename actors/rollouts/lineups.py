@@ -1,0 +1,108 @@
+"""Playing whole episodes in which several agents share the seats."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actors.agent import Agent, Ids
+from actors.envs.conforming import require_finite
+from actors.envs.seats import SeatedEnvs
+from actors.spaces.codecs import Codecs
+from actors.timing import actor_watch
+
+
+class Player(NamedTuple):
+    """An agent, whose ids are rows of `SeatedEnvs`, and how it sees them."""
+
+    agent: Agent
+    codecs: Codecs
+    state_at: int = 0  # If not 0, the env's state goes into its observations at this column.
+
+    def observe(self, envs: SeatedEnvs, rows: Ids) -> NDArray:
+        seen, at = envs.observe(rows, self.codecs), self.state_at
+        if at:
+            state = envs.state(rows // envs.acting.shape[1])
+            seen = np.concatenate([seen[:, :at], state, seen[:, at:]], 1)
+        return seen
+
+
+class Lineup(NamedTuple):
+    """One contestant, which has a player for whichever seat it is given."""
+
+    players: list[Player]
+    of_seat: NDArray[np.intp]
+
+
+class Move(NamedTuple):
+    player: int
+    rows: Ids
+    observations: NDArray
+    actions: NDArray
+    extras: dict[str, Any]
+
+
+def begin(players: Sequence[Player], owners: NDArray, ids: Ids) -> None:
+    """These envs start episodes. `owners` [envs, seats] has each row's place among the players."""
+    rows = (ids[:, None] * owners.shape[1] + np.arange(owners.shape[1])).ravel()
+    for player in set(owners[ids].ravel().tolist()):
+        own = rows[owners.flat[rows] == player]
+        players[player].agent.begin(own, own)
+
+
+def choose(
+    envs: SeatedEnvs, players: Sequence[Player], owners: NDArray, lengths: NDArray
+) -> Iterator[Move]:
+    """Each player chooses for all of its rows that are acting, in one call."""
+    acting = np.flatnonzero(envs.acting)
+    whose = owners.ravel()[acting]
+    for number in np.bincount(whose).nonzero()[0].tolist():
+        player, rows = players[number], acting[whose == number]
+        seen = player.observe(envs, rows)
+        ages = lengths[rows // owners.shape[1]]
+        require_finite(player.codecs.observations.floats(seen), "observation", ages)
+        actions, extras = player.agent.act(rows, seen)
+        envs.choose(rows, actions, player.codecs)
+        yield Move(number, rows, seen, actions, extras)
+
+
+class Results(NamedTuple):
+    returns: NDArray[np.float64]  # [episodes, seats]
+    lengths: NDArray[np.int64]
+    capped: NDArray[np.bool_]  # Whether troupe has cut it off
+
+
+def play_lineups(
+    envs: SeatedEnvs,
+    lineups: Sequence[Lineup],
+    seating: NDArray,
+    seeds: NDArray,
+    max_length: int,
+    on_move: Callable[[NDArray, Move], object],
+) -> Results:
+    """`seating` [episodes, seats] says which lineup has each seat. `on_move` gets the episodes."""
+    (count, seats), total = envs.acting.shape, len(seeds)
+    players = [player for lineup in lineups for player in lineup.players]
+    firsts = np.cumsum([0, *(len(lineup.players) for lineup in lineups)])
+    table = np.array([lineup.of_seat for lineup in lineups]) + firsts[:-1, None]
+    results = Results(np.zeros((total, seats)), np.zeros(total, np.int64), np.zeros(total, bool))
+    for first in range(0, total, count):
+        wave = np.s_[first : first + count]
+        returns, lengths, capped = (column[wave] for column in results)
+        owners, ids = np.zeros((count, seats), np.intp), np.arange(len(returns))
+        owners[ids], envs.acting[:] = table[seating[wave], np.arange(seats)], False
+        envs.reset(ids, seeds[wave])
+        begin(players, owners, ids)
+        while len(ids):
+            for move in choose(envs, players, owners, lengths):
+                on_move(first + move.rows // seats, move)
+            actor_watch.lap("inference")
+            step = envs.step(ids)
+            actor_watch.lap("env")
+            returns[ids] += step.rewards
+            lengths[ids] += 1
+            require_finite(returns[ids], "reward", lengths[ids])
+            capped[ids] = step.truncated.any(1) & (lengths[ids] >= max_length)
+            ids = ids[~step.is_over]
+    return results

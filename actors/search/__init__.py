@@ -1,0 +1,1 @@
+"""Tree search. It takes an evaluation function, and never a network."""

@@ -1,0 +1,1 @@
+"""The algorithms that learn games by self-play."""

@@ -1,0 +1,6 @@
+# Connect Four as AlphaGo learned Go: from recorded games, with rollouts.
+# First: troupe record RUN connect4-games --episodes 2000
+env: {id: troupe/ConnectFour-v0}
+data: {path: connect4-games}
+algorithm: {name: alphazero, root: puct, simulations: 64, rollout_weight: 0.5}
+stop: {seconds: 600}
