@@ -5,8 +5,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from actors.envs.games import GameSeats
-from actors.evaluation.contests import policy_lineup
 from actors.process import compute_threads
+from actors.rollouts.lineups import policy_lineup
 from troupe.saved import env_of, open_run, policy_of
 
 

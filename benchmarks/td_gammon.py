@@ -31,16 +31,22 @@ os._exit(0)
 """
 
 
+def script_in(folder, descriptors):
+    (script := Path(folder, "server.py")).write_text(SERVER % descriptors)
+    return script
+
+
 @contextmanager
-def gnubg(scratch):
+def gnubg():
     """A function from a state to gnubg's steps, as from, to, from, to and so on."""
     (their_questions, questions), (answers, their_answers) = os.pipe(), os.pipe()
-    script, theirs = Path(scratch, f"{questions}.py"), (their_questions, their_answers)
-    script.write_text(SERVER % theirs)
+    theirs = their_questions, their_answers
     program = shutil.which("gnubg", path=os.environ["PATH"] + ":/usr/games")
     with (
+        tempfile.TemporaryDirectory() as scratch,  # As its home, which copies cannot share
         subprocess.Popen(
-            [program, "-t", "-q", "-p", script], pass_fds=theirs, env={"HOME": scratch},
+            [program, "-t", "-q", "-p", script_in(scratch, theirs)],
+            pass_fds=theirs, env={"HOME": scratch},
             stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
         ),
         os.fdopen(questions, "w") as asking,
@@ -73,14 +79,14 @@ def our_moves(game, steps):
 
 def wins_against_gnubg(run, count):
     everyone = np.arange(count)
-    with searching(run, count) as (games, choose), tempfile.TemporaryDirectory() as scratch:
+    with searching(run, count) as (games, choose):
         games.restart(everyone)
 
         def play_turns(ask, ids):
             return [(n, ask(games.states[n])) for n in ids]
 
         with ExitStack() as stack, ThreadPoolExecutor(COPIES) as threads:
-            judges = [stack.enter_context(gnubg(scratch)) for _ in range(COPIES)]
+            judges = [stack.enter_context(gnubg()) for _ in range(COPIES)]
             while len(ids := everyone[games.kinds == MOVE]):
                 if len(ours := ids[games.players[ids] == ids % 2]):
                     games.move(ours, choose(ours))

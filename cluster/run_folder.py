@@ -35,6 +35,7 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.episodes = self.path / "episodes.jsonl"
         self.evaluations = self.path / "evaluations.jsonl"
+        self.league = self.path / "league.jsonl"
         self.checkpoints = self.path / "checkpoints"
         self.best = self.path / "best.safetensors"
         self.current = self.path / ".current.safetensors"  # A live run's answer to `troupe eval`

@@ -7,9 +7,10 @@ answers each with a packet, and the learner updates from the packets.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
+from pydantic import Field
 
 from actors.agent import Arrays
 from actors.datasets.episodes import Dataset
@@ -19,7 +20,7 @@ from actors.errors import InputError
 from actors.policies.base import Policy, PolicySpec
 from actors.policies.registry import make_policy
 from actors.rollouts.unrolls import Episode
-from actors.settings import Precision, Settings
+from actors.settings import Auto, Count, Precision, Settings, Share, Whole
 from learner.checkpoints import State
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 Metrics = dict[str, float]
 MIN_ENVS_PER_ACTOR = 4
+POLICY_PREFIX = "policy/"  # Of the metrics of one policy among several, before its name
 
 
 class Abandoned(BaseException):
@@ -62,6 +64,14 @@ class ReplayNeeds(NamedTuple):
     default_capacity: int | None = None
 
 
+class LeagueSettings(Settings):
+    opponents: Literal["latest", "history", "prioritized"] = "latest"
+    exploiters: Annotated[Whole, Field(le=8)] = 0
+    past_share: Annotated[Share, Field(gt=0)] | Auto = "auto"
+    size: Annotated[Count, Field(ge=2, le=10_000)] = 32
+    snapshot_every_steps: Count | Auto = "auto"
+
+
 class AlgorithmSettings(Settings):
     name: str
 
@@ -73,7 +83,8 @@ class AlgorithmSettings(Settings):
     needs_lstm: ClassVar[bool] = False
     serves_box_actions: ClassVar[bool] = True
     serves_discrete_actions: ClassVar[bool] = True
-    serves_games: ClassVar[bool] = False
+    serves_games: ClassVar[bool] = False  # With one policy that plays every side
+    serves_agents: ClassVar[bool] = False  # Several, in a game or a PettingZoo env
     plays_whole_games: ClassVar[bool] = False
     acts_on_gpus: ClassVar[bool] = False  # Whether its actors heed `ActorContext.device`
     averages_on_nodes: ClassVar[bool] = False  # Whether its source takes gradients as RemoteArrays
@@ -84,7 +95,10 @@ class AlgorithmSettings(Settings):
     image_defaults: ClassVar[dict[str, Any]] = {}
     atari_defaults: ClassVar[dict[str, Any]] = {}
     box_defaults: ClassVar[dict[str, Any]] = {}
+    team_defaults: ClassVar[dict[str, Any]] = {}  # For several agents
     game_defaults: ClassVar[dict[str, Any]] = {}
+    # For self-play with discrete actions, where information may be hidden or moves simultaneous
+    secret_game_defaults: ClassVar[dict[str, Any]] = {}
     network_defaults: ClassVar[dict[str, Any]] = {"hidden": [64, 64]}
 
     def plan(self, spec: PolicySpec) -> Plan:
@@ -153,6 +167,8 @@ class Setup[SettingsT: AlgorithmSettings]:
     shared: Arrays = field(default_factory=dict)
     replay: ReplayAccess | None = None
     dataset: Dataset | None = None
+    league: LeagueSettings | None = None  # If several agents learn by self-play
+    log_league: Callable[[dict[str, Any]], object] = len  # Takes a line for league.jsonl
     precision: Precision = "auto"
     cuda_graphs: bool = True
     should_stop: Callable[[], bool] = bool  # For the learner to ask within a long update
@@ -167,9 +183,10 @@ class ActorContext:
     threads: int
     on_step: Callable[[], None]  # To be called after every env step, as a sign of life
     device: str = "cpu"
+    streams: Any = None  # Among several agents, what gives an actor its unrolls in place of envs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Params:
     version: int  # The updates applied so far
     arrays: Arrays
@@ -179,6 +196,7 @@ class Params:
 class Order:
     params: Params | None = None  # A pool sends the same object to an actor only once
     task: Any = None
+    others: tuple[Params, ...] = ()  # For its `set_others`. Each object reaches a node only once.
 
 
 @dataclass

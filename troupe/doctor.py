@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from actors.errors import InputError, RunError
-from actors.evaluation.env_check import Finding, check_env
+from actors.evaluation.env_check import Finding, check_env, check_seats
 from actors.policies.registry import make_policy
 from cluster import credentials
 from cluster.config.schema import Resolved
@@ -70,6 +70,8 @@ def _check_experiment(resolved: Resolved, stack: ExitStack) -> Iterator[Finding]
         yield Finding("ok", RunReplay(resolved, Path(), None, stack).description)
     if setup.source.registration is None:
         yield Finding("note", "Only workers can build the env. Run troupe doctor on one of them.")
+    elif setup.source.seats:
+        yield from check_seats(setup.source, policy)
     else:
         yield from check_env(setup.source, policy, needs_several=setup.copies > 1)
 

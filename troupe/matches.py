@@ -9,12 +9,14 @@ from actors.envs.lookup import Factory
 from actors.envs.source import EnvSource
 from actors.envs.vec_env import make_seated_envs
 from actors.errors import InputError
-from actors.evaluation.contests import MOST_GAMES, Match, play_match, policy_lineup
+from actors.evaluation.contests import MOST_GAMES, Match, play_match
 from actors.evaluation.game_player import GamePlayer, check_simulations
 from actors.evaluation.opponents import NAMES, is_opponent, opponent_lineup
 from actors.evaluation.scoring import MOST_ENVS, episode_seeds
 from actors.policies.base import Policy
+from actors.policies.team import fits_seats
 from actors.process import compute_threads
+from actors.rollouts.lineups import policy_lineup
 from actors.seeds import own_globals, stream
 from troupe.saved import RunPath, env_of, open_run, policy_of
 
@@ -83,7 +85,7 @@ def _rival(run: RunPath, best: bool, first: Policy, source: EnvSource) -> tuple[
     is_alike = all(
         getattr(theirs, k) == getattr(own, k) for k in ("observations", "actions", "game")
     )
-    if not (is_alike and name == source.settings.id):
+    if not (is_alike and fits_seats(theirs, source.seats) and name == source.settings.id):
         raise InputError(
             f"{run} has learned {name}, which is not the first run's {source.settings.id} with "
             "the same settings. Give two runs of one game."

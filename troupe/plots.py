@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from numpy.typing import NDArray
@@ -22,6 +23,9 @@ _POINTS = 500
 _EVALUATION, _TRAINING = "Evaluation return", "Training return (return_mean)"
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = ("seed", "out", "stop", "checkpoint", "metrics")
+_RATING = "league_rating"
+# The curves of each experiment, by what they show and by its settings
+type _Groups = dict[tuple[str, tuple[tuple[str, str], ...]], list[NDArray]]
 AnyPath = str | os.PathLike[str]
 
 
@@ -94,26 +98,42 @@ def plot(
 ) -> Figure:
     """Draw each experiment: the median of its seeds, in a band from lowest to highest.
 
-    `y` is a key of metrics.jsonl. By default a run shows its evaluations, or else `return_mean`.
+    `y` is a key of metrics.jsonl. By default a run shows its evaluations, or else `return_mean`;
+    and below that its rating, if it has a league.
     """
     if x not in _AXES:
         raise InputError(f"The x axis is {x!r}, but should be steps or seconds.")
-    groups: dict[tuple[str, tuple[tuple[str, str], ...]], list[NDArray]] = {}
-    for folder in _folders([runs] if isinstance(runs, str | os.PathLike) else runs):
+    folders = list(_folders([runs] if isinstance(runs, str | os.PathLike) else runs))
+    panels = [_groups(folders, x, key) for key in ([y] if y else [None, _RATING])]
+    if not (panels := list(filter(None, panels))):
+        raise InputError(
+            f"No run has a value for {y or 'the return'} yet. Choose a key of its metrics.jsonl."
+        )
+    figure = Figure(figsize=(7, 1 + 3 * len(panels)), dpi=130, layout="constrained")
+    for number, groups in enumerate(panels, 1):
+        _draw(figure.add_subplot(len(panels), 1, number), groups, x)
+    with replacing(Path(file).expanduser(), (".png", ".svg", ".pdf")) as partial:
+        figure.savefig(partial)
+    return figure
+
+
+def _groups(folders: list[RunFolder], x: str, y: str | None) -> _Groups:
+    groups: _Groups = {}
+    for folder in folders:
+        if y == _RATING and not folder.league.exists():
+            continue
         shown, curve = _best_curve(folder, _AXES[x][0], y)
         if curve is not None:
             flat = tuple(_flat(yaml_reader.read_config(folder.config)))
             groups.setdefault((shown, flat), []).append(curve)
-    if not groups:
-        raise InputError(
-            f"No run has a value for {y or 'the return'} yet. Choose a key of its metrics.jsonl."
-        )
+    return groups
 
+
+def _draw(axes: Axes, groups: _Groups, x: str) -> None:
     settings, kinds = [dict(flat) for _, flat in groups], {shown for shown, _ in groups}
     is_mixed = len(kinds) > 1
     ylabel = f"{_EVALUATION}\nDashed: {_TRAINING.lower()}" if is_mixed else kinds.pop()
-    figure = Figure(figsize=(7, 4), dpi=130, layout="constrained")
-    axes, lines = figure.add_subplot(), []
+    lines = []
     for (shown, _), curves in groups.items():
         spread, style = band(curves), "o--" if is_mixed and shown == _TRAINING else "o-"
         lines += axes.plot(spread.x, spread.median, style, markevery=[-1], markersize=4)
@@ -130,6 +150,3 @@ def plot(
         text.set_parse_math(False)
     axes.xaxis.set_major_formatter(EngFormatter(sep="") if x == "steps" else "{x:,g}")
     axes.grid(alpha=0.3)
-    with replacing(Path(file).expanduser(), (".png", ".svg", ".pdf")) as partial:
-        figure.savefig(partial)
-    return figure

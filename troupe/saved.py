@@ -13,6 +13,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
+import torch
+
 from actors.agent import Mode
 from actors.datasets.files import write_dataset
 from actors.envs.lookup import Factory
@@ -25,6 +27,7 @@ from actors.evaluation.scoring import MOST_ENVS, Evaluation, episode_seeds, eval
 from actors.evaluation.trained_policy import TrainedPolicy
 from actors.evaluation.video import record as film
 from actors.policies.base import Policy
+from actors.policies.team import TeamPolicy, fits_seats
 from actors.seeds import own_globals
 from cluster import controls, credentials
 from cluster.config.validation import Tree, validate
@@ -38,9 +41,11 @@ _LIVE_RUN_PATIENCE_S = 30.0
 log = logging.getLogger("troupe")
 
 
-def load_policy(run: RunPath, *, best: bool = False, mode: Mode | None = None) -> TrainedPolicy:
-    """The run's newest or best policy, on the CPU."""
-    policy, mode = policy_of(open_run(run, best)[1], mode)
+def load_policy(
+    run: RunPath, *, best: bool = False, mode: Mode | None = None, agent: str | None = None
+) -> TrainedPolicy:
+    """The run's newest or best policy, on the CPU. Among several, `agent` says whose."""
+    policy, mode = _agents_policy(run, best, mode, agent)
     if policy.spec.game and policy.spec.search:
         raise InputError(
             "This policy searches from a game's position, which an observation does not give. Use "
@@ -49,9 +54,16 @@ def load_policy(run: RunPath, *, best: bool = False, mode: Mode | None = None) -
     return TrainedPolicy(policy, mode)
 
 
-def export(run: RunPath, file: RunPath, *, best: bool = False, mode: Mode | None = None) -> None:
-    """Write the run's newest or best policy as one ONNX file."""
-    policy, mode = policy_of(open_run(run, best)[1], mode)
+def export(
+    run: RunPath,
+    file: RunPath,
+    *,
+    best: bool = False,
+    mode: Mode | None = None,
+    agent: str | None = None,
+) -> None:
+    """Write the run's newest or best policy as one ONNX file. Among several, `agent` says whose."""
+    policy, mode = _agents_policy(run, best, mode, agent)
     export_policy(policy, Path(file).expanduser(), mode)
 
 
@@ -89,7 +101,7 @@ def evaluate(
     with own_globals(seed), place as source:
         if video is not None:
             first_seed, file = int(episode_seeds(seed, episodes)[0]), Path(video).expanduser()
-            film(TrainedPolicy(policy, mode), source.spare[0], source, first_seed, file)
+            film(policy, mode, source, first_seed, file)
         count, envs = _actors(checkpoint)
         most, env_steps = min(MOST_ENVS, max(1, count) * envs), checkpoint.run["env_steps"]
         return evaluate_policy(policy, source, episodes, seed, most, mode, env_steps)
@@ -153,7 +165,7 @@ def env_of(
     with credentials.guarding(settings, lifted), ExitStack() as stack:
         facts = probe_env(_source(settings, folder, checkpoint, factory), stack, render)
         spaces = replace(checkpoint.spec, observations=facts.observations, actions=facts.actions)
-        if not checkpoint.spec.fits(spaces):
+        if not (checkpoint.spec.fits(spaces) and fits_seats(checkpoint.spec, facts.source.seats)):
             raise InputError("The env's spaces are not those that the run was trained on.")
         source, opponents = facts.source, checkpoint.run["config"]["eval"].get("opponents", "auto")
         opponents = () if opponents == "auto" else tuple(opponents)
@@ -202,6 +214,18 @@ def policy_of(checkpoint: Checkpoint, mode: Mode | None) -> tuple[Policy, Mode]:
     return policy, mode or checkpoint.run["mode"]
 
 
+def _agents_policy(
+    run: RunPath, best: bool, mode: Mode | None, agent: str | None
+) -> tuple[Policy, Mode]:
+    policy, mode = policy_of(open_run(run, best)[1], mode)
+    if isinstance(policy, TeamPolicy):
+        with torch.random.fork_rng(devices=[]):  # Building layers would draw from the caller's.
+            return policy.policy_of(agent), mode
+    if agent is not None:
+        raise InputError(f"The agent {agent!r} would be ignored, since this run has only one.")
+    return policy, mode
+
+
 def _actors(checkpoint: Checkpoint) -> tuple[int, int]:
     actors = credentials.expanded({"actors": checkpoint.run["config"]["actors"]})["actors"]
     return int(actors["count"]), int(actors["envs"])
@@ -217,7 +241,9 @@ def _settings(folder: RunFolder, checkpoint: Checkpoint, changes: Tree, as_evalu
         overlay = {key: value for key, value in (overlay or {}).items() if value is not None}
         return experiments.override(tree, {"env": overlay})
 
-    saved = experiments.override(merged(config), {"env.action_mask": checkpoint.spec.masked})
+    is_team = checkpoint.spec.head == "team"  # Its agents may differ in this.
+    masks = config["env"]["action_mask"] if is_team else checkpoint.spec.masked
+    saved = experiments.override(merged(config), {"env.action_mask": masks})
     saved = experiments.override(saved, changes)
     with suppress(InputError):
         return credentials.restored(saved, {})

@@ -43,6 +43,9 @@ class Status:
             "State": f"{self.state} after {now.get('seconds', 0):,.0f} s",
             "Cause": self.error,
             "Score": score,
+            "League": "league_rating" in now
+            and "rated {league_rating:+,.0f} Elo among {league_snapshots:.0f} snapshots; "
+            "{league_worst_score:.0%} of the points against the hardest".format(**now),
             "Steps": f"{steps_taken(now):,}, lately {self.steps_per_second:,.0f} a second",
             "Actors": f"{now.get('actors', 0)} alive of {now.get('actors_wanted', '?')} wanted; "
             f"{now.get('actors_idle') or 0} idle; {now.get('actor_restarts', 0)} replaced so far",

@@ -16,11 +16,11 @@ gym.register(
 gym.register("troupe/FourRooms-v0", "actors.envs.four_rooms:FourRooms", max_episode_steps=200)
 
 
-def _shock_duel(render_mode: str | None = None, max_episode_steps: int = TIME_LIMIT) -> Any:
+def _shock_duel(render_mode: str | None = None) -> Any:
     require_extra("pettingzoo", "pettingzoo")
     from actors.envs.shock_duel import ShockDuel
 
-    return ShockDuel(render_mode, max_episode_steps)
+    return ShockDuel(render_mode)
 
 
 SHOCK_DUEL = "troupe/ShockDuel-v0"

@@ -114,7 +114,7 @@ class GameSeats:
         else:
             games.rng = games.rng if seeds is None else np.random.default_rng(seeds)
             games.restart(ids)
-        self.note_movers(ids, games.kinds[ids] == MOVE)
+        self._note_movers(ids, games.kinds[ids] == MOVE)
 
     def observe(self, rows: Ids, codecs: Codecs) -> NDArray:
         return _observe(self.games, rows // self._players, codecs)
@@ -127,12 +127,13 @@ class GameSeats:
 
     def step(self, ids: Ids) -> SeatStep:
         self.games.move(ids, self._actions[ids])
+        self.boards.on_step()
         is_over, is_cut = self.games.endings(ids)
-        self.note_movers(ids, ~(has_ended := is_over | is_cut))
+        self._note_movers(ids, ~(has_ended := is_over | is_cut))
         ended = has_ended[:, None].repeat(self._players, 1)
         return SeatStep(self.games.returns[ids], ended, ended & is_cut[:, None], has_ended)
 
-    def note_movers(self, ids: Ids, goes_on: NDArray) -> None:
+    def _note_movers(self, ids: Ids, goes_on: NDArray) -> None:
         movers = self.games.players[ids, None] == np.arange(self._players)
         self.acting[ids] = movers & goes_on[:, None]
 

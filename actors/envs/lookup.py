@@ -80,8 +80,9 @@ def locate(settings: EnvSettings, factory: Factory | None = None) -> EnvSpec:
             "This run's env came from a Python factory, which no file can hold. Pass it again, as "
             "in troupe.evaluate(run, env=factory). Or put it in a module, and name it in env.id."
         )
-    if built_in_factory := find_game(settings.id) or built_in.FACTORIES.get(settings.id):
-        return EnvSpec(_FACTORY_SPEC, built_in_factory)
+    ours: Any = find_game(settings.id) or built_in.FACTORIES.get(settings.id)
+    if ours:
+        return EnvSpec(_FACTORY_SPEC, ours)
     place, _, name = settings.id.rpartition(":")
     module = plugins.import_module(place, "env.id") if place else None
     found = getattr(module, name, None) if module else None

@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from actors.envs.petting_zoo_probe import probe_seats
 from actors.envs.seats import Seats, SeatSpaces
 from actors.envs.source import EnvSource
 from actors.errors import InputError, RunError
@@ -44,7 +45,7 @@ def probe_env(source: EnvSource, keep: ExitStack | None = None, render: bool = F
                 return _read_game(source, env)
             source.spare.append(env)
             (keep or stack).callback(close_spare)
-            return _read(source, env)
+            return _read(source, env) if isinstance(env, gym.Env) else _read_agents(source, env)
     except InputError:
         raise
     except Exception as error:
@@ -91,6 +92,13 @@ def _read_game(source: EnvSource, first: Any) -> EnvFacts:
         seats=Seats(names, [spaces] * game.players, players, game.is_zero_sum, bool(game.secrecy)),
     )
     return EnvFacts(source, spaces.observations, spaces.actions, None, False)
+
+
+def _read_agents(source: EnvSource, env: Any) -> EnvFacts:
+    _refuse_keys(source.settings, "a PettingZoo env, which its factory can wrap")
+    seats = probe_seats(source.settings.id, env, source.settings.action_mask)
+    source = replace(source, seats=seats, max_length=source.time_limit(env) or source.max_length)
+    return EnvFacts(source, *seats.spaces[0][:2], None, False)
 
 
 def _refuse_keys(settings: EnvSettings, kind: str, *more: str) -> None:

@@ -27,6 +27,7 @@ class Seats:
     is_zero_sum: bool
     has_secrets: bool  # Hidden information or simultaneous moves, so that a policy must sample
     state_size: int = 0  # Of what a central critic would see; 0 if there can be none
+    has_own_state: bool = False  # Otherwise that is all observations, joined.
 
     @property
     def side_count(self) -> int:

@@ -12,15 +12,18 @@ from actors.envs import shock_physics as physics
 from actors.envs.shock_physics import Rinks
 
 TIME_LIMIT = 600
-_PIXELS_PER_UNIT = 150
+_PIXELS_PER_UNIT, _BLUE, _RED = 150, (50, 110, 220), (220, 60, 50)
 
 
 def _spaces() -> tuple[gym.spaces.Box, gym.spaces.Box]:
     return gym.spaces.Box(-2.0, 2.0, (21,)), gym.spaces.Box(-1.0, 1.0, (4,))
 
 
-def draw(rinks: Rinks, env: int) -> NDArray[np.uint8]:
-    """The rink from above: the own goal is blue, the opponent's red, the vehicle's nose yellow."""
+def draw(rinks: Rinks, env: int, has_rival: bool = False) -> NDArray[np.uint8]:
+    """The rink from above: the own goal is blue, the opponent's red, the vehicle's nose yellow.
+
+    A rival is in the next rink, which is turned round.
+    """
     x, y = (
         np.linspace(-half - 0.1, half + 0.1, round(2 * (half + 0.1) * _PIXELS_PER_UNIT))
         for half in (physics.HALF_LENGTH, physics.HALF_WIDTH)
@@ -28,16 +31,22 @@ def draw(rinks: Rinks, env: int) -> NDArray[np.uint8]:
     points = x - 1j * y[:, None]
     ice = np.abs(physics.from_core(points)) <= physics.CORNER_RADIUS
     goals = ~ice & (np.abs(points.imag) < physics.GOAL_HALF_WIDTH)
-    body = (points - rinks.vehicle[env]) * rinks.heading[env].conj() / physics.VEHICLE_RADIUS
+    vehicles = []
+    for side, paint in enumerate([_BLUE, _RED][: 1 + has_rival]):
+        offsets = points * (1 - 2 * side) - rinks.vehicle[env + side]
+        body = offsets * rinks.heading[env + side].conj() / physics.VEHICLE_RADIUS
+        vehicles += [
+            (np.abs(body) < 1, paint),
+            ((np.abs(body.real) < 0.6) & (np.abs(np.abs(body.imag) - 0.6) < 0.1), (255, 255, 255)),
+            (np.abs(body - 0.65) < 0.25, (250, 210, 50)),
+        ]
     image = np.full((*points.shape, 3), (45, 50, 60), np.uint8)
     for where, colour in [
         (ice, (232, 242, 250)),
         (ice & (np.abs(points.real) < 0.008), (190, 205, 220)),
-        (goals & (points.real < 0), (50, 110, 220)),
-        (goals & (points.real > 0), (220, 60, 50)),
-        (np.abs(body) < 1, (50, 110, 220)),
-        ((np.abs(body.real) < 0.6) & (np.abs(np.abs(body.imag) - 0.6) < 0.1), (255, 255, 255)),
-        (np.abs(body - 0.65) < 0.25, (250, 210, 50)),
+        (goals & (points.real < 0), _BLUE),
+        (goals & (points.real > 0), _RED),
+        *vehicles,
         (np.abs(points - rinks.puck[env]) < physics.PUCK_RADIUS, (15, 15, 15)),
     ]:
         image[where] = colour

@@ -6,8 +6,10 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from actors.agent import Ids
+from actors.envs.built_in import SHOCK_DUEL
 from actors.envs.games import GameSeats
 from actors.envs.native import EnvPoolEnvs, NativeEnvs
+from actors.envs.petting_zoo import PettingZooEnvs
 from actors.envs.plain import PlainEnvs
 from actors.envs.seats import SeatedEnvs
 from actors.envs.source import EnvSource
@@ -66,4 +68,10 @@ def make_seated_envs(
     source: EnvSource, count: int, on_step: Callable[[], None] = lambda: None
 ) -> SeatedEnvs:
     """For a source that has `seats`."""
-    return GameSeats(source, count, on_step)
+    if source.game:
+        return GameSeats(source, count, on_step)
+    if source.settings.id == SHOCK_DUEL:
+        from actors.envs.shock_duel import DuelRinks  # Only here, since PettingZoo is an extra.
+
+        return DuelRinks(source.seats, count, source.max_length, on_step)
+    return PettingZooEnvs(source, count, on_step)

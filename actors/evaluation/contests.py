@@ -4,7 +4,6 @@ import math
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,26 +12,12 @@ from numpy.typing import NDArray
 from actors.agent import Mode
 from actors.envs.source import EnvSource
 from actors.evaluation.opponents import opponent_lineup
-from actors.policies.agents import PolicyAgent
 from actors.policies.base import Policy
-from actors.policies.searching import SearchPolicy
 from actors.rollouts.episodes import Played
-from actors.rollouts.lineups import Lineup, Move, Player, play_lineups
+from actors.rollouts.lineups import Lineup, Move, play_lineups, policy_lineup
 
 MOST_GAMES = 128  # At once
 _Z = 1.96
-
-
-def policy_lineup(
-    policy: Policy, envs: Any, mode: Mode, rng: np.random.Generator, simulations: int | None = None
-) -> Lineup:
-    def player(member: Policy) -> Player:
-        if isinstance(member, SearchPolicy):
-            return Player(member.agent(envs.boards, rng, simulations), member.codecs)
-        choose = partial(member.sample, rng=rng) if mode == "sampled" else None
-        return Player(PolicyAgent(member, envs.acting.size, choose), member.codecs)
-
-    return Lineup([player(policy)], np.zeros(envs.acting.shape[1], np.intp))
 
 
 def _sides_in_turn(source: EnvSource, episodes: int) -> tuple[NDArray, NDArray]:

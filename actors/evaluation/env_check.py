@@ -14,9 +14,13 @@ import numpy as np
 from actors.envs.conforming import require_finite
 from actors.envs.plain import PlainEnvs
 from actors.envs.source import EnvSource
+from actors.envs.vec_env import make_seated_envs
 from actors.errors import InputError, RunError
+from actors.evaluation.opponents import opponent_lineup
 from actors.policies.agents import RandomAgent
 from actors.policies.base import Policy
+from actors.policies.team import TeamPolicy
+from actors.rollouts.lineups import play_lineups
 from actors.seeds import seed_globals
 
 _SECONDS, _LEAST_STEPS, _MAX_STEPS, _COMPARED_STEPS = 3.0, 3, 5000, 50
@@ -107,3 +111,50 @@ def check_env(source: EnvSource, policy: Policy, needs_several: bool) -> Iterato
 
 def _brief(space: gym.Space) -> str:
     return textwrap.shorten(str(space), 200)
+
+
+def check_seats(source: EnvSource, policy: Policy) -> Iterator[Finding]:
+    """For a game or a PettingZoo env, which the probe has checked move by move already."""
+    assert source.seats
+    name, game, seats = source.settings.id, source.game, source.seats
+    if game:
+        traits = ["chance"] * game.has_chance + [game.secrecy or "perfect information"]
+        yield Finding(
+            "ok",
+            f"{name} is a game with {game.players} players, {game.actions:,} actions, "
+            f"{len(game.symmetries)} symmetries and {' and '.join(traits)}. Its clones are sound.",
+        )
+    if isinstance(policy, TeamPolicy):
+        for place, member in enumerate(policy.names):
+            agents = [
+                agent
+                for agent, own in zip(seats.names, policy.of_seat, strict=True)
+                if own == place
+            ]
+            yield Finding(
+                "ok", f"The policy {member} plays {textwrap.shorten(', '.join(agents), 200)}."
+            )
+    lengths, capped, started = list[int](), 0, time.monotonic()
+    with closing(make_seated_envs(source, 1)) as envs:
+        lineup = opponent_lineup("random", source, envs, np.random.default_rng(0))
+        seating = np.zeros((1, len(seats.names)), np.intp)
+        while sum(lengths) < _MAX_STEPS and time.monotonic() - started < _SECONDS:
+            seeds, limit = np.array([len(lengths)]), source.max_length
+            try:
+                results = play_lineups(envs, [lineup], seating, seeds, limit, lambda *_: None)
+            except InputError, RunError:
+                raise
+            except Exception as error:
+                raise RunError(
+                    f"{name} raised an error:\n{traceback.format_exc().strip()}"
+                ) from error
+            lengths, capped = lengths + results.lengths.tolist(), capped + int(results.capped[0])
+    yield Finding(
+        "ok", f"{len(lengths):,} random episodes took {np.mean(lengths):,.0f} steps each."
+    )
+    if capped:
+        yield Finding(
+            "note",
+            f"{capped} of them did not end, and were cut off after {source.max_length:,} steps as "
+            "nobody's win. env.kwargs.max_episode_steps changes that.",
+        )

@@ -10,10 +10,10 @@ from actors.agent import Mode
 from actors.envs.games import GameSeats
 from actors.envs.source import EnvSource
 from actors.errors import InputError
-from actors.evaluation.contests import policy_lineup
 from actors.games.game import CHANCE, MOVE, OVER, Game, States
 from actors.policies.base import Policy
 from actors.policies.searching import SearchPolicy
+from actors.rollouts.lineups import policy_lineup
 from actors.search.mcts import MAX_SIMULATIONS
 
 

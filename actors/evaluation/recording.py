@@ -13,10 +13,10 @@ from actors.agent import Mode
 from actors.envs.games import GameSeats
 from actors.envs.source import EnvSource
 from actors.errors import InputError
-from actors.evaluation.contests import MOST_GAMES, policy_lineup
+from actors.evaluation.contests import MOST_GAMES
 from actors.evaluation.trained_policy import TrainedPolicy
 from actors.policies.base import Policy
-from actors.rollouts.lineups import Move, play_lineups
+from actors.rollouts.lineups import Move, play_lineups, policy_lineup
 from actors.spaces.observations import MASK_KEY
 
 _WAVES = 4  # At least so many lengths of opening are tried.

@@ -27,7 +27,7 @@ def _distinct(words: NDArray[np.uint64], groups: NDArray[np.int64]) -> NDArray[n
         for word in words[row]:
             mixed = (mixed ^ word) * np.uint64(0x9E3779B97F4A7C15)
             mixed ^= mixed >> np.uint64(29)
-        slot, is_new = np.int64(mixed >> np.uint64(34)) * len(table) >> 30, True
+        slot, is_new = int(np.int64(mixed >> np.uint64(34)) * len(table) >> 30), True
         while is_new and table[slot] >= 0:
             is_new = groups[table[slot]] != groups[row]
             for place in range(words.shape[1]):

@@ -50,8 +50,8 @@ class _View(NamedTuple):
     player: int
     returns: list[float] | None
     chances: dict[int, float] | None
-    observation: NDArray | None
-    mask: NDArray | None
+    observation: Any  # These two are arrays where a player moves, and otherwise None.
+    mask: Any
 
     def equals(self, other: _View) -> bool:
         return self[:3] == other[:3] and all(map(np.array_equal, self[3:], other[3:], strict=True))
@@ -69,7 +69,7 @@ class _Prober:
         game, actions = self._new_game(), list[int]()
         views = [view := self.view(game)]
         while view.returns is None and len(actions) < _LONGEST:
-            options = view.chances or dict.fromkeys(np.flatnonzero(view.mask).tolist(), 1.0)  # type: ignore[arg-type]
+            options = view.chances or dict.fromkeys(np.flatnonzero(view.mask).tolist(), 1.0)
             actions += self._rng.choices(list(options), list(options.values()))
             (copy := game.clone()).apply(actions[-1])
             after = self.view(copy)
@@ -159,7 +159,7 @@ def probe_game(name: str, new_game: Callable[[], Game]) -> GameFacts:
     is_zero_sum = players > 1 and np.allclose(returns.sum(-1), 0, atol=1e-5)
     secrecy = "hidden information" if prober.is_hidden else None
     seen = np.array([view.observation for view in choices])
-    shape, actions = seen.shape[1:] or (1,), np.size(choices[0].mask)  # type: ignore[arg-type]
+    shape, actions = seen.shape[1:] or (1,), np.size(choices[0].mask)
 
     def replays(symmetry: Symmetry) -> bool:
         for played, views in games:

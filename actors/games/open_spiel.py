@@ -28,7 +28,9 @@ def _load(name: str, parameters: dict[str, Any]) -> Any:
             f"env.kwargs: {name} has no parameter {min(unknown)}. It has: "
             f"{', '.join(sorted(known)) or 'none'}."
         )
-    chosen = {"egocentric_obs_tensor": True} if "egocentric_obs_tensor" in known else {}
+    chosen: dict[str, Any] = (
+        {"egocentric_obs_tensor": True} if "egocentric_obs_tensor" in known else {}
+    )
     chosen |= {
         k: float(v) if type(v) is int and type(known[k]) is float else v
         for k, v in parameters.items()

@@ -30,7 +30,7 @@ def _layouts(shape: tuple[int, ...], actions: int) -> Iterator[tuple[tuple[int, 
 
 
 def _turned(grid: NDArray, axis: int, mirrors: bool, flips: bool, transposes: bool) -> NDArray:
-    grid = np.flip(grid, [axis] * flips + [axis + 1] * mirrors)
+    grid = np.flip(grid, (axis,) * flips + (axis + 1,) * mirrors)
     return (grid.swapaxes(axis, axis + 1) if transposes else grid).ravel()
 
 

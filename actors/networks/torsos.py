@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from actors.errors import InputError
@@ -88,6 +89,9 @@ class Select(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x[:, self._where].unflatten(1, self._shape)
+
+    def of_array(self, x: NDArray) -> NDArray:
+        return x[:, self._where].reshape(-1, *self._shape)
 
 
 class InputLayer(nn.Linear):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from actors.networks.custom import CustomTorso
-from actors.networks.torsos import Residual, SideBySide
+from actors.networks.torsos import Residual, Select, SideBySide
 from actors.policies.base import ACTION, Policy
 from actors.policies.registry import NUMPY_HEADS
 
@@ -42,6 +42,8 @@ def numpy_forward(policy: Policy, weights: Tensor) -> Layer:
         if isinstance(module, nn.LayerNorm):
             gains, shifts = views[module.weight].numpy(), views[module.bias].numpy()
             return lambda x: _standardize_rows(x, module.eps) * gains + shifts
+        if isinstance(module, Select):
+            return module.of_array
         if isinstance(module, SideBySide):
             branches = [lift(branch) for branch in module]
             return lambda x: np.hstack([branch(x) for branch in branches])

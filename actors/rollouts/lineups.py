@@ -1,14 +1,20 @@
 """Playing whole episodes in which several agents share the seats."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from actors.agent import Agent, Ids
+from actors.agent import Agent, Ids, Mode
 from actors.envs.conforming import require_finite
-from actors.envs.seats import SeatedEnvs
+from actors.envs.seats import SeatedEnvs, SeatStep
+from actors.policies.agents import PolicyAgent
+from actors.policies.base import Policy
+from actors.policies.central_critic import CentralCriticPolicy
+from actors.policies.searching import SearchPolicy
+from actors.policies.team import TeamPolicy
 from actors.spaces.codecs import Codecs
 from actors.timing import actor_watch
 
@@ -35,6 +41,26 @@ class Lineup(NamedTuple):
     of_seat: NDArray[np.intp]
 
 
+def player_of(policy: Policy, agent: Agent) -> Player:
+    if isinstance(policy, CentralCriticPolicy):
+        return Player(agent, (own := policy.own_codecs), own.observations.shape[0])
+    return Player(agent, policy.codecs)
+
+
+def policy_lineup(
+    policy: Policy, envs: Any, mode: Mode, rng: np.random.Generator, simulations: int | None = None
+) -> Lineup:
+    def player(member: Policy) -> Player:
+        if isinstance(member, SearchPolicy):
+            return player_of(member, member.agent(envs.boards, rng, simulations))
+        choose = partial(member.sample, rng=rng) if mode == "sampled" else None
+        return player_of(member, PolicyAgent(member, envs.acting.size, choose))
+
+    if isinstance(policy, TeamPolicy):
+        return Lineup(list(map(player, policy.policies())), np.array(policy.of_seat))
+    return Lineup([player(policy)], np.zeros(envs.acting.shape[1], np.intp))
+
+
 class Move(NamedTuple):
     player: int
     rows: Ids
@@ -43,12 +69,19 @@ class Move(NamedTuple):
     extras: dict[str, Any]
 
 
-def begin(players: Sequence[Player], owners: NDArray, ids: Ids) -> None:
-    """These envs start episodes. `owners` [envs, seats] has each row's place among the players."""
-    rows = (ids[:, None] * owners.shape[1] + np.arange(owners.shape[1])).ravel()
-    for player in set(owners[ids].ravel().tolist()):
-        own = rows[owners.flat[rows] == player]
+def begin(players: Sequence[Player], owners: NDArray, ids: Ids, which: Any = True) -> None:
+    """Agents of these envs start anew. `owners` [envs, seats] says which player has each row."""
+    rows = ids[:, None] * owners.shape[1] + np.arange(owners.shape[1])
+    whose = owners.ravel()[rows := rows[np.broadcast_to(which, rows.shape)]]
+    for player in np.bincount(whose).nonzero()[0].tolist():
+        own = rows[whose == player]
         players[player].agent.begin(own, own)
+
+
+def begin_leavers(players: Sequence[Player], owners: NDArray, ids: Ids, step: SeatStep) -> None:
+    """An agent that has left an episode may come back, and must then remember nothing."""
+    if (has_left := (step.terminated | step.truncated) & ~step.is_over[:, None]).any():
+        begin(players, owners, ids, has_left)
 
 
 def choose(
@@ -104,5 +137,6 @@ def play_lineups(
             lengths[ids] += 1
             require_finite(returns[ids], "reward", lengths[ids])
             capped[ids] = step.truncated.any(1) & (lengths[ids] >= max_length)
+            begin_leavers(players, owners, ids, step)
             ids = ids[~step.is_over]
     return results

@@ -39,11 +39,21 @@ class Unroll:
     extras: dict[str, Any]  # [T, B, ...], from the agent
     episodes: list[Episode]  # Whole games that ended here, with their raw scores
     episode_envs: list[int]  # The env that played each
+    is_padded: bool = False  # Whether observations that no valid step follows may be blank
 
     def steps(self) -> Arrays:
         """The arrays with one entry per step."""
         names = ("actions", "rewards", "terminated", "truncated", "valid")
         return {name: getattr(self, name) for name in names}
+
+    def discounted_sums(self, before: NDArray, gamma: NDArray | float) -> tuple[NDArray, NDArray]:
+        """Each episode's discounted sum so far [T, B], and what the next unroll adds to."""
+        keep = gamma * ~(self.terminated | self.truncated)
+        sums = np.where(self.valid, self.rewards, 0.0).astype(np.float64)
+        for t in range(len(sums)):
+            sums[t] += before
+            before = sums[t] * keep[t]
+        return sums, before
 
 
 class Unroller:
@@ -116,11 +126,7 @@ class Unroller:
 
     def return_moments(self, unroll: Unroll, gamma: float) -> Moments:
         """The moments of each episode's discounted sum so far. Call it once on every unroll."""
-        keep = gamma * ~(unroll.terminated | unroll.truncated)
-        sums = unroll.rewards.astype(np.float64)
-        for t in range(len(sums)):
-            sums[t] += self._discounted
-            self._discounted = sums[t] * keep[t]
+        sums, self._discounted = unroll.discounted_sums(self._discounted, gamma)
         return Moments.of(sums.ravel())
 
 

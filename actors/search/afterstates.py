@@ -42,9 +42,8 @@ def best_turns(
             ends.append((games[last], moves.take(last, 0), left, values_of(evaluate, left, known)))
         if not len(rows := np.flatnonzero(goes_on)):
             break
-        states, games, moves, weights = (
-            a.take(rows, 0) for a in (states, games, moves, turns.weights)
-        )
+        states, games, moves = states.take(rows, 0), games[rows], moves.take(rows, 0)
+        weights = turns.weights.take(rows, 0)
     games, moves, states, values = map(np.concatenate, zip(*ends, strict=True))
     scores = values[np.arange(len(games)), movers[games]] + 1e-9 * rng.random(len(games))
     np.maximum.at(highest := np.full(len(movers), -np.inf), games, scores)

@@ -71,7 +71,7 @@ class _Search:
             if level:
                 children.sort(key=lambda child: -sign * child.values[seat])
             else:  # The first of equal moves is kept, so this chooses among them at random.
-                self._rng.shuffle(children)  # type: ignore[arg-type]
+                self._rng.shuffle(children)
             for child in children[: 1 if depth == 1 and level else None]:
                 reply = yield from self.best(child, depth - 1, alpha, beta, level + 1)
                 value = reply.values[seat]

@@ -147,6 +147,12 @@ class ObservationCodec:
         """A fresh array [count, ...] from a batch, or from one observation if `count` is 1."""
         return self._encode(lambda path: reduce(getitem, path, observations), count, masks)
 
+    def blank(self, *batch: int) -> NDArray:
+        """Zeros, in the shape and type of so many encoded observations."""
+        if self._is_packed:
+            return np.zeros((*batch, *(self.shape if self._is_plain else [self.nbytes])), np.uint8)
+        return np.zeros((*batch, self.nbytes // 4), np.float32)
+
     def encode_each(self, observations: Sequence[Any], masks: NDArray | None = None) -> NDArray:
         """Like `encode`, for a list of single observations."""
 

@@ -32,7 +32,7 @@ from actors.settings import (
 )
 from cluster.controls import MAX_ACTORS
 from cluster.credentials import REDIS_PASSWORD
-from learner.protocol import AlgorithmSettings, Plan, Setup
+from learner.protocol import Algorithm, AlgorithmSettings, LeagueSettings, Plan, Setup
 from replay_server.client import MAX_SHARDS
 from replay_server.stores import check_url, without_password
 
@@ -113,6 +113,11 @@ class ReplaySettings(Settings):
 
 class DataSettings(Settings):
     path: Name
+
+
+class AgentSettings(Settings):
+    policies: Annotated[dict[Name, Name | list[Name]], Field(min_length=1)] | Auto = "auto"
+    critic: Literal["auto", "own", "central"] = "auto"
 
 
 class RuntimeEnv(Settings):
@@ -224,6 +229,8 @@ class Experiment(Settings):
     learner: LearnerSettings = LearnerSettings()
     replay: ReplaySettings | None = None
     data: DataSettings | None = None
+    agents: AgentSettings | None = None
+    league: LeagueSettings | None = None
     cluster: ClusterSettings = ClusterSettings()
     eval: EvalSettings = EvalSettings()
     stop: StopSettings = StopSettings()
@@ -252,3 +259,4 @@ class Resolved:
     eval_source: EnvSource | None  # Unless it is the one that training uses
     plan: Plan
     weights: int  # How many the policy has
+    algorithm: Algorithm

@@ -10,6 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from actors.errors import InputError
 from cluster.config.schema import MetricsSettings
 from cluster.metrics.tracker import COUNTERS, INFO_PREFIX, REPLAY_COUNTS, TIME_PREFIX, Tracker
+from learner.protocol import POLICY_PREFIX
 from replay_server.exporter import export
 
 _RENAMED = {"actors": "actors_alive", "seconds": "run_seconds"}
@@ -20,6 +21,9 @@ def _families(tracker: Tracker) -> Iterator[Metric]:
     # The user's keys are any text, so they go in a label and not in a name.
     infos = GaugeMetricFamily("troupe_episode_info", "Means of env.info_keys", labels=["key"])
     customs = GaugeMetricFamily("troupe_custom", "Metrics logged by callbacks", labels=["key"])
+    policies = GaugeMetricFamily(
+        "troupe_policy", "Metrics of each policy", labels=["policy", "key"]
+    )
     times = CounterMetricFamily(
         "troupe_time_seconds", "Where each role's time goes", labels=["role", "activity"]
     )
@@ -28,13 +32,15 @@ def _families(tracker: Tracker) -> Iterator[Metric]:
             infos.add_metric([key.removeprefix(INFO_PREFIX)], value)
         elif key in tracker.logged:
             customs.add_metric([key], value)
+        elif key.startswith(POLICY_PREFIX):
+            policies.add_metric(key.removeprefix(POLICY_PREFIX).rsplit("/", 1), value)
         elif key.startswith(TIME_PREFIX):
             times.add_metric(key.removeprefix(TIME_PREFIX).split("_", 1), value)
         elif value is not None:
             family = CounterMetricFamily if key in _COUNTERS else GaugeMetricFamily
             name = re.sub(r"\W", "_", _RENAMED.get(key, key), flags=re.ASCII)
             yield family(f"troupe_{name}", f"{key} in metrics.jsonl", value)
-    yield from (infos, customs, times)
+    yield from (infos, customs, policies, times)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Literal
 
 import torch
 
@@ -29,6 +30,7 @@ class Reporter:
         tracker: Tracker,
         readers: Sequence[Callable[[Snapshot], None]],
         saved_s: float | None,
+        has_league: bool = False,
     ) -> None:
         """`saved_s` is the time of the checkpoint being resumed; later lines are cut."""
         self._tracker, self._readers, self._warned, self._board_due_s = tracker, readers, False, 0.0
@@ -37,6 +39,7 @@ class Reporter:
         most = settings.max_log_mb and settings.max_log_mb * 1e6
         last_evaluated = tracker.evaluation["env_steps"] if tracker.evaluation else tracker.steps
         ends = {"metrics": round(saved_s or 0, 3), "episodes": tracker.env_steps}
+        ends |= {"league": tracker.trained_steps} if has_league else {}
         for name, end in (ends | {"evaluations": last_evaluated}).items():
             with self._tolerating():
                 self._logs[name] = LineLog(getattr(folder, name), most)
@@ -59,9 +62,9 @@ class Reporter:
             with self._tolerating():
                 self._logs["episodes"].write("".join(lines))
 
-    def log_evaluation(self, line: Snapshot) -> None:
+    def log(self, name: Literal["evaluations", "league"], line: Snapshot) -> None:
         with self._tolerating():
-            self._logs["evaluations"].write(json.dumps(line) + "\n")
+            self._logs[name].write(json.dumps(line) + "\n")
 
     def report(self, is_tick: bool = False) -> None:
         """It never raises, and each place that it writes to fails alone."""

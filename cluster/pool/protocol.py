@@ -40,10 +40,12 @@ class Job:
         return actor
 
 
-def serve(actor: Actor, params: Params | None, task: Any) -> Packet:
+def serve(actor: Any, params: Params | None, task: Any, *others: Params) -> Packet:
     actor_watch.lap("waiting")
     if params is not None:
         actor.set_params(params)
+    if others:
+        actor.set_others(others)
     packet = actor.collect(task)
     actor_watch.lap("learning")
     packet.seconds = actor_watch.take()

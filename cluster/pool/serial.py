@@ -64,7 +64,7 @@ class SerialPool:
         (slot, work), self._check_at = self._work.popleft(), 0.0
         try:
             if isinstance(work, Order):
-                packet = serve(self._actors[slot], work.params, work.task)
+                packet = serve(self._actors[slot], work.params, work.task, *work.others)
                 self._steps_before = actor_watch.steps
                 return [Delivered(slot, packet)]
             self._actors[slot] = self._job.build(slot, work, self._on_step)

@@ -11,6 +11,7 @@ import uuid
 from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import ray
 
@@ -121,6 +122,10 @@ class RayPool:
         is_spread = job.arrays_go == "to_learners" and not self._is_private
         self._learner_node = "" if is_spread else self.home
         self._params_on: dict[str, ray.ObjectRef] = {}  # The last ones sent to each node
+        # Each lasts in the nodes' object stores for as long as the learner keeps it.
+        self._others: WeakKeyDictionary[Params, tuple[ray.ObjectRef, set[str]]] = (
+            WeakKeyDictionary()
+        )
         self._members: dict[int, _Member] = {}
         self._leaving: deque[tuple[float, _Member]] = deque()
         self._published: tuple[Params, ray.ObjectRef] | None = None
@@ -175,7 +180,8 @@ class RayPool:
             call, arrays = member.handle.collect_apart.remote(params, order.task, attributes)
             member.arrays[call] = arrays
         else:
-            call = member.handle.collect.remote(params, order.task, attributes)
+            others = [self._on_node(each, member.node) for each in order.others]
+            call = member.handle.collect.remote(params, order.task, attributes, *others)
         member.calls.append(call)
 
     def poll(self, timeout_s: float, watch: Stopwatch) -> list[Event]:
@@ -216,6 +222,15 @@ class RayPool:
         if not self._is_private:
             for member in [*self._members.values(), *(member for _, member in self._leaving)]:
                 self._kill(member)
+
+    def _on_node(self, params: Params, node: str) -> ray.ObjectRef:
+        if params not in self._others:
+            self._others[params] = ray.put(params), set()
+        reference, nodes = self._others[params]
+        if node not in nodes:
+            nodes.add(node)
+            self._tracker.sent_bytes += sum(array.nbytes for array in params.arrays.values())
+        return reference
 
     def _leaves_arrays(self, member: _Member) -> bool:
         if self._arrays_go == "to_a_mean":

@@ -132,9 +132,13 @@ class RayWorker:
         return self._guard(read)
 
     def collect(
-        self, params: Params | None, task: Any, env_attributes: dict[str, Any] | None
+        self,
+        params: Params | None,
+        task: Any,
+        env_attributes: dict[str, Any] | None,
+        *others: Params,
     ) -> Answer | Failure:
-        return self._guard(lambda: self._answer(self._serve(params, task, env_attributes)))
+        return self._guard(lambda: self._answer(self._serve(params, task, env_attributes, *others)))
 
     @ray.method(num_returns=2)
     def collect_apart(
@@ -160,12 +164,16 @@ class RayWorker:
         ray.actor.exit_actor()
 
     def _serve(
-        self, params: Params | None, task: Any, env_attributes: dict[str, Any] | None
+        self,
+        params: Params | None,
+        task: Any,
+        env_attributes: dict[str, Any] | None,
+        *others: Params,
     ) -> Packet:
         self._last_pulse = self._last_check = time.monotonic()
         if env_attributes:
             self._env_attributes.update(env_attributes)
-        return serve(self._actor, params, task)
+        return serve(self._actor, params, task, *others)
 
     def _answer(self, packet: Packet, size_apart: int = 0) -> Answer:
         serialized = Serialized.of(packet, self._is_remote)

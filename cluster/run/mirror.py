@@ -172,7 +172,7 @@ class Mirror:
     def _upload(self, checkpoint: Path, replay: Manifest | None) -> None:
         folder = self._folder
         small = [folder.config, folder.status, folder.metrics, folder.episodes, folder.evaluations]
-        small += folder.path.glob("best*")
+        small += [folder.league, *folder.path.glob("best*")]
         paths = [
             *(folder.replay / name for name in (files_of(replay) if replay else ())),
             checkpoint,

@@ -8,34 +8,41 @@ from typing import Any
 from actors.datasets.episodes import Dataset
 from actors.datasets.files import HOW_TO_MAKE_ONE
 from actors.envs.lookup import Factory
+from actors.envs.seats import SeatSpaces
 from actors.errors import InputError, RunError
 from actors.files import lasting_path
-from actors.networks.custom import takes_parts
 from actors.networks.flat_module import FlatModule
-from actors.networks.torsos import NETWORKS, min_side
 from actors.policies.actor_critic import ActorCriticPolicy
-from actors.policies.base import Policy, PolicySpec
+from actors.policies.base import Policy
 from actors.policies.registry import make_policy
+from actors.policies.team import TeamPolicy
 from actors.process import require_memory, torch_threads
-from actors.settings import LOG_STD_INIT, EnvSettings, NetworkSettings
+from actors.settings import LOG_STD_INIT, EnvSettings
 from actors.spaces.descriptions import Description
-from actors.spaces.observations import ObservationCodec
-from cluster.config.schema import Experiment, ReplaySettings, Resolved
-from cluster.config.validation import Tree, did_you_mean, validate
+from cluster.config.schema import AgentSettings, Experiment, ReplaySettings, Resolved
+from cluster.config.validation import Tree, validate
 from cluster.controls import MAX_ACTORS
 from cluster.credentials import at, with_references
 from cluster.ray_backend.env_probe import read_env
 from cluster.run.devices import check_actor_device, choose_device, gains_from_a_gpu
 from cluster.run.evaluation.evaluator import evaluation_source
+from cluster.run.networks import policy_spec, resolve_network, sees_images
 from cluster.run.resources import share_cores
-from cluster.run.seating import network_for, with_opponents
+from cluster.run.seating import (
+    is_team,
+    joined,
+    league_of,
+    refuse_what_teams_lack,
+    seats_by_policy,
+    with_opponents,
+)
+from learner.algorithms import find_algorithm
 from learner.protocol import AlgorithmSettings, Plan, ReplayNeeds, Setup
+from learner.teams.learner import for_teams
 from replay_server.client import MAX_SHARDS
 from replay_server.hosting.storage import choose_store
 
-_AUTO_MAX_PIXELS = 128 * 128
 _BYTES_PER_STEP = 24  # Beside its observation
-_GAME_KEYS = "players", "is_zero_sum", "max_return"
 _MACHINE_KEYS = "actors.count", "actors.envs", "learner.device", "learner.threads", "replay.store"
 
 
@@ -53,25 +60,27 @@ def resolve(
     check_actor_device(given)
 
     facts = read_env(given, _env_settings(given), factory, keep)
-    source, is_box = with_opponents(given, facts.source), facts.actions["kind"] == "box"
-    if is_box and (kind.head == "q" or not kind.serves_box_actions):
-        raise InputError(
-            f"algorithm.name: {given.algorithm.name} needs Discrete actions, and {given.env.id} "
-            "acts in a Box. Use another, such as sac or ppo."
-        )
-    if not (is_box or kind.serves_discrete_actions):
-        raise InputError(
-            f"algorithm.name: {given.algorithm.name} needs Box actions, and {given.env.id} has "
-            "discrete ones. Use another, such as rainbow, dqn or ppo."
-        )
-    network = _network(network_for(given.network, source), facts.observations, given.algorithm)
-    in_parts = takes_parts(network.name)
-    has_images = bool(_images(network, facts.observations, min_side(network.name, in_parts)))
+    seats = facts.source.seats if is_team(given, facts.source) else None
+    league = league_of(given, seats, bool(facts.source.game)) if seats else None
+    source = with_opponents(given, facts.source, bool(league))
+    agents = given.agents or (AgentSettings() if seats else None)
+    spaces = [SeatSpaces(facts.observations, facts.actions, source.settings.action_mask is True)]
+    if seats and agents:
+        groups = seats_by_policy(agents, seats)
+        spaces = [seats.spaces[own[0]] for own in groups.values()]
+    has_box = True in [_is_box(given, each.actions) for each in spaces]
+    networks = [resolve_network(given, source, each.observations) for each in spaces]
+    has_images = any(
+        map(sees_images, networks, [each.observations for each in spaces], strict=True)
+    )
+    keeps_secrets = bool(league and seats and seats.has_secrets)
     defaults = (
-        (kind.box_defaults if is_box else {})
+        (kind.box_defaults if has_box else {})
         | (kind.image_defaults if has_images else {})
-        | (kind.game_defaults if source.game else {})
         | (kind.atari_defaults if source.settings.atari else {})
+        | (kind.team_defaults if seats else {})
+        | (kind.game_defaults if source.game else {})
+        | (kind.secret_game_defaults if keeps_secrets and not has_box else {})
     )
     env = source.settings
     if env.atari and env.clip_rewards and not env.wrappers and "scale_rewards" in kind.model_fields:
@@ -79,30 +88,18 @@ def resolve(
     algorithm = validate(tree, defaults).algorithm
     _refuse_unused_keys(algorithm, defaults, (stored or {}).get("algorithm") or {})
     algorithm.check_env(facts)
-    spec = PolicySpec(
-        observations=facts.observations,
-        actions=facts.actions,
-        frame_stack=source.frame_stack,
-        network=network.name,
-        hidden=network.hidden or [],
-        normalize_observations=network.normalize_observations,
-        head=kind.head,
-        masked=source.settings.action_mask is True,
-        lstm_size=network.lstm_size if network.lstm else 0,
-        max_pixels=None if network.max_pixels == "auto" else network.max_pixels,
-        network_kwargs=network.kwargs,
-        image_channels="first" if source.game else network.image_channels,
-        activation=network.activation,
-        log_std_init=network.log_std_init,
-        takes_parts=in_parts,
-        game={key: getattr(source.game, key) for key in _GAME_KEYS if source.game},
-        **algorithm.policy_options(),
-    )
+    specs = [policy_spec(algorithm, source, *each) for each in zip(networks, spaces, strict=True)]
+    spec, network = specs[0], networks[0]
+    if seats and agents:
+        refuse_what_teams_lack(given, algorithm)
+        agents, spec = joined(agents, seats, groups, specs, bool(league))
+        network = network if all(each == network for each in networks) else given.network
     # Threads that torch started now would never take over the flushing of denormals.
     with torch_threads(1):
         policy = make_policy(spec)  # Refuses what the network cannot serve.
-        plan = algorithm.plan(spec)
-    if spec.log_std_init != LOG_STD_INIT and not (is_box and isinstance(policy, ActorCriticPolicy)):
+        plan = algorithm.plan(specs[0])
+    has_std = has_box and any(isinstance(each, ActorCriticPolicy) for each in policy.modules())
+    if spec.log_std_init != LOG_STD_INIT and not has_std:
         raise InputError(
             "network.log_std_init would be ignored, since only an actor-critic with Box actions "
             "has a standard deviation. Remove it."
@@ -112,10 +109,20 @@ def resolve(
         algorithm.require_split(given.learner.count)
     device = choose_device(given, gains_from_a_gpu(algorithm, plan, policy))
     actors, learner = share_cores(given, plan, device, heavy)
-    resolved = {"algorithm": algorithm, "network": network, "actors": actors, "learner": learner}
+    resolved: Tree = {
+        "algorithm": algorithm,
+        "network": network,
+        "actors": actors,
+        "learner": learner,
+    }
     needs = algorithm.replay_needs(source.settings.atari is not None)
     given, replay = _replay(given, needs, policy.actions.size)
-    resolved["eval"] = given.eval.model_copy(update={"opponents": [*source.opponents] or "auto"})
+    scoring: Tree = {"opponents": [*source.opponents] or "auto"}
+    if keeps_secrets and policy.is_stochastic and given.eval.mode == "auto":
+        scoring["mode"] = "sampled"  # Whoever always does the same can be exploited.
+    resolved |= {"eval": given.eval.model_copy(update=scoring), "agents": agents, "league": league}
+    if league and league.exploiters >= int(actors.envs):
+        raise InputError("league.exploiters: each needs an env of its own. Raise actors.envs.")
     experiment = given.model_copy(update=resolved | {"env": source.settings, "replay": replay})
     given_values = given.model_dump(include={"actors", "learner", "replay"})
     machine_keys = [key for key in _MACHINE_KEYS if at(given_values, key.split(".")) == "auto"]
@@ -123,7 +130,7 @@ def resolve(
     if given.cluster.address == "serial" and learner.count > 1:
         computing["cuda_graphs"] = False  # A process can record only one at a time.
     computing["dataset"] = _dataset(given, policy)
-    setup = Setup(algorithm, source, spec, given.seed, int(actors.envs), **computing)
+    setup = Setup(algorithm, source, spec, given.seed, int(actors.envs), league=league, **computing)
     follows = given.cluster.is_joined and given.actors.count == "auto" and plan.copies
     most_actors = (plan.useful_actors(setup.copies) or MAX_ACTORS) if follows else 0
     _require_room(experiment, plan, policy)
@@ -137,7 +144,24 @@ def resolve(
     return Resolved(
         experiment, setup, machine_keys, most_actors, config, first_update, facts.learning_wrapper,
         evaluation_source(experiment, setup, factory), plan, len(policy.flat),
+        (for_teams if seats else lambda each: each)(find_algorithm(algorithm.name)),
     )  # fmt: skip
+
+
+def _is_box(given: Experiment, actions: Description) -> bool:
+    """It refuses actions that the algorithm cannot take."""
+    kind, name, is_box = type(given.algorithm), given.algorithm.name, actions["kind"] == "box"
+    if is_box and (kind.head == "q" or not kind.serves_box_actions):
+        raise InputError(
+            f"algorithm.name: {name} needs Discrete actions, and {given.env.id} acts in a Box. "
+            "Use another, such as sac or ppo."
+        )
+    if not (is_box or kind.serves_discrete_actions):
+        raise InputError(
+            f"algorithm.name: {name} needs Box actions, and {given.env.id} has discrete ones. "
+            "Use another, such as rainbow, dqn or ppo."
+        )
+    return is_box
 
 
 def _dataset(given: Experiment, policy: Policy) -> Dataset | None:
@@ -188,8 +212,14 @@ def _first_update_steps(experiment: Experiment, plan: Plan) -> int | None:
 
 
 def _require_room(experiment: Experiment, plan: Plan, policy: Policy) -> None:
-    weights = sum(len(part.flat) for part in policy.modules() if isinstance(part, FlatModule))
-    each = policy.observations.nbytes + _BYTES_PER_STEP
+    parts = [each for each in policy.modules() if not isinstance(each, TeamPolicy)]
+    weights = sum(len(part.flat) for part in parts if isinstance(part, FlatModule))
+    agents = len(policy.of_seat) if isinstance(policy, TeamPolicy) else 1
+    each = (policy.observations.nbytes + _BYTES_PER_STEP) * agents
+    if league := experiment.league:  # In the learner, a checkpoint's copy and the object store
+        require_memory(
+            12 * weights * league.size, f"{league.size:,} snapshots", "Lower league.size."
+        )
     require_memory(  # With their gradient, the optimiser's two moments, and a checkpoint's copy
         24 * weights, f"Training {weights:,} weights", "Lower network.hidden or network.max_pixels."
     )
@@ -210,10 +240,6 @@ def _require_room(experiment: Experiment, plan: Plan, policy: Policy) -> None:
             raise RunError(
                 f"The run would end without any update: {error}Lower algorithm.batch_steps."
             ) from None
-
-
-def _images(network: NetworkSettings, observations: Description, side: int | None) -> list[Any]:
-    return ObservationCodec(observations, side, channels=network.image_channels).images
 
 
 def _replay(
@@ -265,53 +291,3 @@ def _env_settings(given: Experiment) -> EnvSettings:
             "scores. Remove it."
         )
     return env if kind.uses_gradients else env.model_copy(update={"clip_rewards": False})
-
-
-def _network(
-    given: NetworkSettings, observations: Description, algorithm: AlgorithmSettings
-) -> NetworkSettings:
-    name, max_pixels = given.name, given.max_pixels
-    if algorithm.needs_lstm:
-        if "lstm" in given.model_fields_set and not given.lstm:
-            raise InputError(f"network.lstm: {algorithm.name} needs one. Remove it, or use apex.")
-        given = given.model_copy(update={"lstm": True})
-    if name == "auto":
-        smallest = min_side("small_cnn") or 0
-        images = _images(given, observations, smallest) if given.hidden is None else []
-        side = min((min(image.shape[1:]) for image in images), default=0)
-        name = "nature" if side >= 64 else "small_cnn" if side >= smallest else "mlp"
-    elif name not in NETWORKS and ":" not in name:
-        raise InputError(
-            f"network.name is {name!r}, but should be auto, {', '.join(NETWORKS)} or module:Name."
-            f"{did_you_mean(name, NETWORKS)}"
-        )
-    convolves = min_side(name) is not None
-    if max_pixels == "auto":
-        max_pixels = _AUTO_MAX_PIXELS if convolves and given.name == "auto" else None
-    chosen = given.model_dump(exclude_unset=True, exclude_none=True)
-    defaults = algorithm.network_defaults if name == "mlp" else {}
-    has_layers = convolves or (name == "mlp" and (defaults | chosen).get("hidden"))
-    for key, is_ignored in {
-        "activation": given.activation != "auto" and not has_layers,
-        "hidden": given.hidden is not None and name != "mlp",
-        "max_pixels": max_pixels and not convolves,
-        "image_channels": given.image_channels in ("first", "last")
-        and not _images(given, observations, min_side(name, takes_parts(name))),
-        "kwargs": given.kwargs and name in NETWORKS,
-        "lstm_size": not given.lstm and given.lstm_size != NetworkSettings().lstm_size,
-    }.items():
-        if is_ignored:
-            raise InputError(f"network.{key} would be ignored by this {name}. Remove it.")
-    if given.precision == "bfloat16" and not algorithm.uses_gradients:
-        raise InputError(f"network.precision would be ignored by {algorithm.name}. Remove it.")
-    if given.lstm and not algorithm.serves_lstm:
-        raise InputError(
-            f"network.lstm: {algorithm.name} cannot train an LSTM. Use a3c, impala, ppo, pqn or "
-            "r2d2, or let the policy see the past by env.frame_stack."
-        )
-    if convolves and not _images(given, observations, min_side(name)):
-        raise InputError(
-            f"network.name: {name} needs images of {min_side(name)} pixels a side or more, and "
-            "this env's observations hold none. Use network.name=mlp."
-        )
-    return given.model_copy(update=defaults | chosen | {"name": name, "max_pixels": max_pixels})

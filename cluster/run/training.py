@@ -38,7 +38,6 @@ from cluster.run.task import digest, has_changed, task_of
 from cluster.run.team import Team
 from cluster.run_folder import RunFolder
 from cluster.signals import Interrupted, StopSignals
-from learner.algorithms import find_algorithm
 from learner.checkpoints import Checkpoint, State
 from learner.protocol import Learner
 
@@ -95,7 +94,7 @@ def run_training(
         if experiment.replay:
             replay = RunReplay(resolved, folder.replay, host, stack, should_stop)
             replay.begin(before.get("replay"), tracker)
-        algorithm = find_algorithm(experiment.algorithm.name)
+        algorithm = resolved.algorithm
         open_pool = partial(open_pool_of, experiment, run["resumes"], tracker, stack, host)
         setup = replace(resolved.setup, replay=replay.access if replay else None)
         setup = replace(setup, shared=experiment.algorithm.shared(experiment.seed))
@@ -108,7 +107,11 @@ def run_training(
         if experiment.learner.device != "cpu":
             stack.enter_context(torch.cuda.device(experiment.learner.device))
         tracker.steps_in_progress = pool.steps_in_progress
-        setup = replace(pool.setup, should_stop=ending.cannot_wait)
+        setup = replace(
+            pool.setup,
+            should_stop=ending.cannot_wait,
+            log_league=lambda line: reporter.log("league", line),
+        )
         learner = stack.enter_context(closing(algorithm.learner(setup, experiment.learner.device)))
         if resumed:
             learner.policy.load_state_dict(before["weights_in_training"] or resumed.weights)
@@ -141,7 +144,9 @@ def run_training(
             credentials.withheld(run["config"]), tracker.steps if resumed else None,
         )  # fmt: skip
         stack.callback(lambda: trackers.close(state))
-        reporter = Reporter(folder, experiment.metrics, tracker, (trackers.write, show), saved_s)
+        reporter = Reporter(
+            folder, experiment.metrics, tracker, (trackers.write, show), saved_s, bool(setup.league)
+        )
         stack.callback(reporter.close)
         saver = Saver(
             folder, experiment.checkpoint, run, learner=learner, tracker=tracker,
@@ -150,7 +155,7 @@ def run_training(
         stack.callback(saver.close)
 
         def on_score(weights: State, line: Snapshot) -> None:
-            reporter.log_evaluation(line)
+            reporter.log("evaluations", line)
             saver.consider_evaluation(weights, line)
             callbacks.call("evaluation")
 

@@ -16,6 +16,7 @@ from learner.training.settings import Momentum
 
 
 class ImpalaSettings(ActorCriticSettings, UnrollSettings):
+    serves_agents: ClassVar = True
     image_defaults: ClassVar = {
         "unroll": 20,
         "batch_steps": 640,
@@ -29,6 +30,17 @@ class ImpalaSettings(ActorCriticSettings, UnrollSettings):
         "lr": 5e-4,
         "muon_lr": 1e-3,
         "entropy_weight": 0.0,
+    }
+    game_defaults: ClassVar = {
+        "gamma": 1.0,
+        "unroll": 16,
+        "batch_steps": 4096,
+        "entropy_weight": 0.05,
+    }
+    secret_game_defaults: ClassVar = {
+        "entropy_weight": 0.05,
+        "muon_lr": 0.0,
+        "average_steps": 500_000,
     }
 
     unroll: UnrollLength = 64

@@ -17,6 +17,7 @@ _KL_MARGIN = 1.5  # As in Stable-Baselines3 and Spinning Up
 
 
 class PPOSettings(ActorCriticSettings, UnrollSettings):
+    serves_agents: ClassVar = True
     image_defaults: ClassVar = {
         "batch_steps": 1024,
         "minibatch_steps": 256,
@@ -25,6 +26,14 @@ class PPOSettings(ActorCriticSettings, UnrollSettings):
         "entropy_weight": 0.01,
     }
     box_defaults: ClassVar = {"unroll": 64, "epochs": 8, "lr": 5e-4, "entropy_weight": 0.0}
+    team_defaults: ClassVar = {"max_lag": 1, "minibatch_steps": 1024, "epochs": 3}
+    secret_game_defaults: ClassVar = {"entropy_weight": 0.05, "lr": 3e-4, "average_steps": 500_000}
+    game_defaults: ClassVar = {
+        "gamma": 1.0,
+        "unroll": 16,
+        "batch_steps": 8192,
+        "entropy_weight": 0.05,
+    }
 
     gae_lambda: Share = 0.95
     clip: Positive = 0.2

@@ -1,7 +1,9 @@
 """PQN (Gallici et al. 2024): Q(lambda) on fresh unrolls, kept stable by layer normalisation."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
+from numpy.typing import NDArray
 from torch import Tensor
 
 from actors.policies.base import ACTION
@@ -19,6 +21,8 @@ from learner.training.settings import linear_schedule
 
 class PQNSettings(AnnealedEpsilon, UnrollSettings):
     head: ClassVar = "q"
+    serves_agents: ClassVar = True
+    team_defaults: ClassVar = {"detour_rate": 0.0, "epsilon_end": 0.05}
     image_defaults: ClassVar = {
         "batch_steps": 1024,
         "minibatch_steps": 128,
@@ -52,12 +56,12 @@ class PQNActor(UnrollActor):
         super().__init__(setup, context)
         self._explorer = Explorer(setup.copies, context.rng)
 
+    def chooser(self, task: int) -> Callable[[NDArray], NDArray]:
+        epsilon, detour_rate = self.settings.epsilon(task), self.settings.detour_rate
+        return lambda q_values: self._explorer.choose(q_values, epsilon, detour_rate)
+
     def collect(self, task: int) -> Packet:
-        settings = self.settings
-        epsilon = settings.epsilon(task)
-        unroll = self.unroll(
-            lambda q_values: self._explorer.choose(q_values, epsilon, settings.detour_rate)
-        )
+        settings, unroll = self.settings, self.unroll(self.chooser(task))
         if settings.detour_rate:
             # Detours never stop: a winning policy forgets the states that only a mistake leads to.
             low_value_share = linear_schedule(0.2, 0.04, settings.detour_decay_steps, task)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ class UnrollActor:
         self.settings, self.rng = setup.settings, context.rng
         self.policy = setup.new_policy(device=context.device)
         seeds, on_step = env_seeds(context.rng, setup.copies), context.on_step
-        self._unroller = Unroller(self.make_envs(setup, context), seeds, on_step)
+        self._unroller = context.streams or Unroller(self.make_envs(setup, context), seeds, on_step)
         self.num_envs = len(seeds)
         self.version = -1
         want = (*(ACTION_AND_VALUE if self.records_values else ACTION), *self.other_heads)
@@ -60,11 +61,15 @@ class UnrollActor:
         self.version = params.version
 
     def collect(self, task: Any) -> Packet:
-        unroll = self.unroll()
+        unroll = self.unroll(self.chooser(task))
         with torch.no_grad():
             outputs, actions = map(self.policy.on_device, (unroll.extras["action"], unroll.actions))
             log_probs = self.policy.log_probs_and_entropy(outputs, actions)[0].numpy(force=True)
         return self.packet(unroll, self.arrays_of(unroll) | {"log_probs": log_probs})
+
+    def chooser(self, task: Any) -> Callable[[NDArray], NDArray]:
+        """How it maps "action" outputs to actions, for this task."""
+        return partial(self.policy.sample, rng=self.rng)
 
     def unroll(self, choose: Callable[[NDArray], NDArray] | None = None) -> Unroll:
         """`choose` maps "action" outputs to actions. By default it samples."""
@@ -74,7 +79,7 @@ class UnrollActor:
         is_long_sum = self.keeps_graphs and length > _MOST_LOWERED_TERMS
         with nullcontext() if is_long_sum else reusing_lowered_weights():
             unroll = self._unroller.unroll(agent, length)
-        unroll.extras["state"] = state.numpy(force=True)[None]
+        unroll.extras.setdefault("state", state.numpy(force=True)[None])
         if self.records_values:
             unroll.extras["value"] = self._values(unroll)
         return unroll
@@ -92,9 +97,11 @@ class UnrollActor:
 
     def packet(self, unroll: Unroll, arrays: Arrays) -> Packet:
         payload, seen = Payload(arrays, None, None), unroll.observations[1:]
+        if unroll.is_padded:
+            seen = unroll.observations[:-1][unroll.valid][:, None]
         if self.policy.observations.images:
             seen = seen[(len(seen) - 1) % _IMAGE_ROWS_PER_SAMPLE :: _IMAGE_ROWS_PER_SAMPLE]
-        if self.policy.normalizer.enabled:
+        if self.policy.normalizer.enabled and len(seen):
             payload.observation_moments = self.policy.measure(seen.reshape(-1, *seen.shape[2:]))
         if self.settings.scale_rewards:
             payload.return_moments = self.return_moments(unroll)
@@ -111,8 +118,9 @@ class UnrollActor:
         seen, on_device = unroll.observations, self.policy.on_device
         with torch.no_grad():
             if "value" not in unroll.extras:  # For a small network, one pass over all is quicker.
-                values = self.policy(on_device(seen).flatten(0, 1))[0]["value"]
-                return values.view(seen.shape[:2]).numpy()
+                state, first = on_device(unroll.extras["state"][0]), on_device(unroll.first)
+                values = self.policy(on_device(seen).flatten(0, 1), state, first)[0]["value"]
+                return values.view(seen.shape[:2]).numpy(force=True)
             state, first = self._agent.state, on_device(unroll.first[-1])
             last = self.policy(on_device(seen[-1]), state, first)[0]["value"][None]
         if self.keeps_graphs:

@@ -62,7 +62,8 @@ class ValueActor(SelfPlayActor):
 
     def collect(self, task: Any) -> Packet:
         states, low, high = self.targets(unroll := self.unroll())
-        rules = self._unroller.envs.boards.rules  # type: ignore[attr-defined]
+        assert self.boards
+        rules = self.boards.rules
         turns = rules.turns(states)
         rows: Arrays = {"inputs": rules.observe(states), "valid": turns.kinds != OVER}
         rows |= {"low": from_mover(low, turns.players), "high": from_mover(high, turns.players)}
@@ -86,6 +87,7 @@ class BoundsActor(ValueActor):
     """Positions that the search has expanded are trained towards what it has found of them."""
 
     nodes: ClassVar[slice]  # Of each search's, among which the root is the last
+    _found: list[Bounds]
 
     def targets(self, unroll: Unroll) -> Targets:
         found, self._found = self._found, []
@@ -97,7 +99,7 @@ class BoundsActor(ValueActor):
 
     def make_searcher(self, boards: Any) -> Any:
         searcher: Any = super().make_searcher(boards)
-        self._found: list[Bounds] = []
+        self._found = []
         searcher.on_bounds = lambda games: self._found.extend(
             bounds for game in games for bounds in game[self.nodes]
         )

@@ -82,7 +82,8 @@ class SelfPlayActor(UnrollActor):
 
     def __init__(self, setup: Setup[Any], context: ActorContext) -> None:
         super().__init__(setup, context)
-        self.searcher = self.make_searcher(getattr(self._unroller.envs, "boards", None))
+        self.boards: Boards | None = getattr(self._unroller.envs, "boards", None)
+        self.searcher = self.make_searcher(self.boards)
 
     def make_envs(self, setup: Setup[Any], context: ActorContext) -> VecEnv:
         if not (game := setup.source.game):

@@ -153,12 +153,13 @@ def export(
     file: Annotated[Path, typer.Argument(metavar="FILE.onnx")],
     best: BestOption = False,
     mode: ModeOption = None,
+    agent: Annotated[str | None, typer.Option(help="Among several policies, whose.")] = None,
 ) -> None:
     """Write a run's policy as one ONNX file: raw observations in, actions out."""
     with running():
         from troupe import saved
 
-        saved.export(path, file, best=best, mode=mode)
+        saved.export(path, file, best=best, mode=mode, agent=agent)
     print(file)
 
 

@@ -19,6 +19,7 @@ from actors.errors import InputError
 from actors.evaluation.contests import MOST_GAMES, score_seats
 from actors.evaluation.scoring import MOST_ENVS, agent_for
 from actors.policies.registry import make_policy
+from actors.policies.team import fits_seats
 from actors.rollouts.episodes import play
 from actors.seeds import env_seeds
 from actors.timing import actor_watch
@@ -117,7 +118,7 @@ def evaluation_source(
     except InputError as error:
         raise InputError(f"eval.env: {error}") from error
     spaces = replace(setup.spec, observations=facts.observations, actions=facts.actions)
-    if not setup.spec.fits(spaces):
+    if not (setup.spec.fits(spaces) and fits_seats(setup.spec, facts.source.seats)):
         raise InputError(
             "eval.env gives other observation or action spaces than env, so the policy could not "
             "play it. List the wrappers that shape the spaces in eval.env.wrappers too."
