@@ -17,6 +17,7 @@ from actors.datasets.episodes import Dataset
 from actors.envs.probe import EnvFacts
 from actors.envs.source import EnvSource
 from actors.errors import InputError
+from actors.games.facts import GameFacts
 from actors.policies.base import Policy, PolicySpec
 from actors.policies.registry import make_policy
 from actors.rollouts.unrolls import Episode
@@ -100,6 +101,10 @@ class AlgorithmSettings(Settings):
     # For self-play with discrete actions, where information may be hidden or moves simultaneous
     secret_game_defaults: ClassVar[dict[str, Any]] = {}
     network_defaults: ClassVar[dict[str, Any]] = {"hidden": [64, 64]}
+
+    @classmethod
+    def defaults_for(cls, game: GameFacts) -> dict[str, Any]:
+        return cls.game_defaults
 
     def plan(self, spec: PolicySpec) -> Plan:
         """Raises InputError if the algorithm cannot serve this env or network."""

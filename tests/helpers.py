@@ -18,7 +18,6 @@ from actors.spaces.descriptions import describe_actions, describe_observations
 from cluster.run.replay import RunReplay
 from cluster.run.resolution import resolve
 from cluster.run_folder import RunFolder
-from learner.algorithms import find_algorithm
 from learner.protocol import ActorContext
 from troupe.experiments import override
 
@@ -101,7 +100,7 @@ def actor_and_learner(settings, device="cpu", stack=None):
     resolved = resolve(override({}, settings))
     setup, access = resolved.setup, stack and RunReplay(resolved, Path(), None, stack).access
     setup = replace(setup, shared=setup.settings.shared(setup.seed), replay=access)
-    algorithm = find_algorithm(setup.settings.name)
+    algorithm = resolved.algorithm
     actor = algorithm.actor(setup, ActorContext(stream(0), 1, lambda: None))
     return actor, algorithm.learner(setup, device)
 

@@ -39,7 +39,8 @@ def parse_opponent(name: str, source: EnvSource) -> tuple[str, int]:
     if not (found := re.fullmatch(r"(random|minimax)|(minimax|mcts):([0-9]{1,9})", name)):
         raise InputError(f"{name!r} is no opponent. Give {NAMES}, as in mcts:1000.")
     kind, size = found[1] or found[2], int(found[3] or MAX_DEPTH)
-    if not 1 <= size <= (most := MAX_SIMULATIONS if kind == "mcts" else MAX_DEPTH):
+    most = MAX_SIMULATIONS if kind == "mcts" else MAX_DEPTH
+    if not 1 <= size <= most:
         raise InputError(f"The number in {name} should be from 1 to {most:,}.")
     if kind != "random" and (not source.game or source.game.secrecy):
         cause = f"has {source.game.secrecy}" if source.game else "is no game that can be searched"
@@ -71,7 +72,7 @@ def _searcher(
     assert source.game
     blind = knowing_nothing(boards.rules, rng, boards.on_step)
     if kind == "minimax":
-        return AlphaBetaAgent(boards, blind, size, rng)
+        return AlphaBetaAgent(boards, blind, min(size, boards.max_length), rng)
     evaluate = with_rollouts(blind, 1.0, boards.rules, boards.max_length, rng)
     return MCTSAgent(
         boards, evaluate, MCTS(size, "puct", source.game.max_return, puct=_ROLLOUT_PUCT), rng

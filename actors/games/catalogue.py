@@ -47,8 +47,6 @@ def find_game(name: str) -> Callable[..., Game] | None:
 
 def rules_of(name: str, new_game: Callable[[], Game], facts: GameFacts) -> Rules:
     first: Any = new_game()
-    if type(first).__module__ == "actors.games.compiled":
-        return first.rules
-    # OpenSpiel's factory is slower than a copy. A user's may deal another start each time.
-    start = first.clone if name.startswith(_OPEN_SPIEL) else new_game
-    return ObjectRules(name, start, facts.players, facts.actions, facts.features)
+    if hasattr(first, "batch_rules"):
+        return first.batch_rules(name, facts.features)
+    return ObjectRules(name, new_game, facts.players, facts.actions, facts.features)

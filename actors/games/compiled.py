@@ -80,6 +80,9 @@ class CompiledGame:
     def __init__(self, rules: CompiledRules, states: States) -> None:
         self.rules, self.states, self.player = rules, states, int(states[0, PLAYER])
 
+    def batch_rules(self, name: str, features: int) -> CompiledRules:
+        return self.rules
+
     def clone(self) -> Self:
         return type(self)(self.rules, self.states)
 

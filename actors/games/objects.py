@@ -37,22 +37,33 @@ class ObjectRules:
 
     def turns(self, states: States) -> Turns:
         games, count = states.tolist(), len(states)
-        kinds, returns = np.full(count, MOVE), np.zeros((count, self.players), np.float32)
+        kinds, returns = self.kinds(games), np.zeros((count, self.players), np.float32)
         weights = np.zeros((count, self.actions), np.float32)
-        chances_of = getattr(type(games[0]), "chances", Game.chances) if games else Game.chances
-        for row, game in enumerate(games):
-            if (outcome := game.returns()) is not None:
-                kinds[row], returns[row] = OVER, outcome
-            elif chances := chances_of(game):
-                if (lacking := max(chances) + 1 - weights.shape[1]) > 0:
-                    weights = np.pad(weights, [(0, 0), (0, lacking)])
-                kinds[row], weights[row, list(chances)] = CHANCE, list(chances.values())
-            else:
-                weights[row, : self.actions] = game.legal_mask()
-        if (stuck := (kinds != OVER) & ~weights.any(1)).any():
-            raise no_legal_move(self._name, games[stuck.argmax()])
+        if len(moving := np.flatnonzero(kinds == MOVE)):
+            weights[moving] = masks = self.masks(states[moving].tolist())
+            if not (has_move := masks.any(1)).all():
+                raise no_legal_move(self._name, games[moving[has_move.argmin()]])
+        if len(over := np.flatnonzero(kinds == OVER)):
+            returns[over] = [game.returns() for game in states[over].tolist()]
+        for row in np.flatnonzero(kinds == CHANCE).tolist():
+            chances = games[row].chances()
+            if (lacking := max(chances) + 1 - weights.shape[1]) > 0:
+                weights = np.pad(weights, [(0, 0), (0, lacking)])
+            for outcome, probability in chances.items():
+                weights[row, outcome] = probability
+        # Whoever is named once a game is over does not matter.
         players = np.array([game.player or 0 for game in games], np.int64) % self.players
         return Turns(players, kinds, weights, returns)
+
+    def kinds(self, games: list[Any]) -> NDArray[np.int64]:
+        found = (
+            OVER if game.returns() is not None else CHANCE if optional(game, "chances") else MOVE
+            for game in games
+        )
+        return np.fromiter(found, np.int64, len(games))
+
+    def masks(self, games: list[Any]) -> NDArray[np.float32]:
+        return np.array([game.legal_mask() for game in games], np.float32)
 
     def observe(self, states: States) -> NDArray[np.float32]:
         observations = np.zeros((len(states), self._features), np.float32)

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from difflib import get_close_matches
 from functools import cache
+from itertools import chain
 from random import Random
 from typing import Any, Self
 
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from open_spiel.python.observation import make_observation
 
 from actors.errors import InputError
+from actors.games.game import CHANCE, OVER, States
+from actors.games.objects import ObjectRules
 
 _CHANCE, _OVER = int(pyspiel.PlayerId.CHANCE), int(pyspiel.PlayerId.TERMINAL)
 _MOVES_COMPARED = 12
@@ -115,6 +118,9 @@ class OpenSpielGame:
     has_simultaneous_moves = property(lambda self: self._setting.is_simultaneous)
     is_zero_sum = property(lambda self: self._setting.is_zero_sum)
 
+    def batch_rules(self, name: str, features: int) -> OpenSpielRules:
+        return OpenSpielRules(name, self, features)
+
     def clone(self) -> Self:
         return type(self)(self._setting, self.state.clone(), self.player, self._next)
 
@@ -128,10 +134,7 @@ class OpenSpielGame:
         return self.state.returns() if self._next == _OVER else None
 
     def legal_mask(self) -> NDArray[np.bool_]:
-        mask = bytearray(self._setting.actions)  # It is quicker to fill than an array.
-        for action in self.state.legal_actions():
-            mask[action] = 1
-        return np.frombuffer(mask, bool)
+        return np.array(self.state.legal_actions_mask(self.player), bool)
 
     def observation(self) -> NDArray[np.float32]:
         setting = self._setting
@@ -157,3 +160,41 @@ class OpenSpielGame:
         if self._setting.game.get_type().provides_information_state_string:
             return self.state.information_state_string(self.player)
         return self.state.observation_string(self.player)
+
+
+class OpenSpielRules(ObjectRules):
+    """The search's inner loops, with as few calls as OpenSpiel allows."""
+
+    def __init__(self, name: str, first: OpenSpielGame, features: int) -> None:
+        self._setting = setting = first._setting
+        super().__init__(name, first.clone, first.players, setting.actions, features)
+
+    def after(self, states: States, actions: NDArray[np.int64]) -> States:
+        setting, games = self._setting, []
+        for game, action in zip(states.tolist(), actions.tolist(), strict=True):
+            following = (state := game.state.child(action)).current_player()
+            player = following if following >= 0 else game.player
+            games.append(OpenSpielGame(setting, state, player, following))
+        return np.fromiter(games, object, len(games))
+
+    def masks(self, games: list[Any]) -> NDArray[np.float32]:
+        legal = [game.state.legal_actions() for game in games]
+        rows = np.arange(len(games)).repeat(list(map(len, legal)))
+        masks = np.zeros((len(games), self.actions), np.float32)
+        masks[rows, np.fromiter(chain.from_iterable(legal), np.intp, len(rows))] = 1
+        return masks
+
+    def kinds(self, games: list[Any]) -> NDArray[np.int64]:
+        following = np.array([game._next for game in games], np.int64)
+        return CHANCE * (following == _CHANCE) + OVER * (following == _OVER)
+
+    def observe(self, states: States) -> NDArray[np.float32]:
+        observer, marks, games = self._setting.observer, self._setting.marks, states.tolist()
+        observations = np.empty((len(games), self._features), np.float32)
+        tensor, size = observer.tensor, observer.tensor.size
+        for row, game in zip(observations[:, :size], games, strict=True):
+            observer.set_from(game.state, game.player)
+            row[...] = tensor
+        if marks is not None:
+            observations[:, size:] = marks.reshape(len(marks), -1)[[game.player for game in games]]
+        return observations

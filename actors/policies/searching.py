@@ -22,9 +22,10 @@ _ROWS_PER_PASS = 1024  # So that a pass stays within the processor's cache
 
 
 def by_seat(relative: NDArray, movers: NDArray) -> NDArray:
-    """From a column for each player counted from the mover, to one for each seat."""
-    seats = (np.arange(count := relative.shape[-1]) - movers[..., None]) % count
-    return np.take_along_axis(relative, seats, -1)
+    """From [N, players] counted from the mover, to a column for each seat."""
+    rows, count = relative.shape
+    seats = (np.arange(count) - movers[:, None]) % count
+    return relative.take(seats + np.arange(0, rows * count, count)[:, None])
 
 
 def from_mover(absolute: NDArray, movers: NDArray) -> NDArray:
@@ -36,6 +37,7 @@ class SearchPolicy(Policy):
     """Its head "values" [B, players] has the mover's first, and then the others' in turn."""
 
     has_value, is_one_pass, is_wide_mlp, usual_activation = True, False, True, "relu"
+    centring: Tensor  # It takes the players' mean from each value, faster than `mean` would.
 
     @property
     def players(self) -> int:
@@ -54,11 +56,12 @@ class SearchPolicy(Policy):
 
     def add_heads(self) -> None:
         self.value_head = nn.Linear(self.width, self.players)
+        self.register_buffer("centring", torch.eye(self.players) - 1 / self.players, False)
 
     def values(self, features: Tensor) -> Tensor:
         values = self.value_head(features)
         if self.spec.game.get("is_zero_sum"):
-            values = values - values.mean(-1, keepdim=True)
+            values = values @ self.centring
         return values.tanh() if self.max_return == 1 else values * (self.max_return or 1)
 
     def heads(

@@ -79,7 +79,7 @@ def resolve(
         | (kind.image_defaults if has_images else {})
         | (kind.atari_defaults if source.settings.atari else {})
         | (kind.team_defaults if seats else {})
-        | (kind.game_defaults if source.game else {})
+        | (kind.defaults_for(source.game) if source.game else {})
         | (kind.secret_game_defaults if keeps_secrets and not has_box else {})
     )
     env = source.settings

@@ -7,7 +7,7 @@ from torch import Tensor
 from actors.settings import Count, NonNegative, Share, Whole
 from learner.base.actor import UnrollActor
 from learner.base.learner import BatchLearner
-from learner.base.settings import ActorCriticSettings, UnrollLength, UnrollSettings
+from learner.base.settings import MagnetSettings, UnrollLength
 from learner.batches import Batch, forward_over, outcomes_of
 from learner.losses import explained_variance, policy_gradient_loss
 from learner.protocol import Algorithm
@@ -15,8 +15,7 @@ from learner.returns import vtrace
 from learner.training.settings import Momentum
 
 
-class ImpalaSettings(ActorCriticSettings, UnrollSettings):
-    serves_agents: ClassVar = True
+class ImpalaSettings(MagnetSettings):
     image_defaults: ClassVar = {
         "unroll": 20,
         "batch_steps": 640,
@@ -36,11 +35,6 @@ class ImpalaSettings(ActorCriticSettings, UnrollSettings):
         "unroll": 16,
         "batch_steps": 4096,
         "entropy_weight": 0.05,
-    }
-    secret_game_defaults: ClassVar = {
-        "entropy_weight": 0.05,
-        "muon_lr": 0.0,
-        "average_steps": 500_000,
     }
 
     unroll: UnrollLength = 64

@@ -7,7 +7,7 @@ from torch import Tensor
 from actors.settings import Count, Positive, Share
 from learner.base.actor import UnrollActor
 from learner.base.learner import BatchLearner
-from learner.base.settings import ActorCriticSettings, UnrollSettings
+from learner.base.settings import MagnetSettings
 from learner.batches import Batch, outcomes_of, recurrence
 from learner.losses import clipped_surrogate_loss, explained_variance
 from learner.protocol import Algorithm
@@ -16,8 +16,7 @@ from learner.returns import lambda_advantages
 _KL_MARGIN = 1.5  # As in Stable-Baselines3 and Spinning Up
 
 
-class PPOSettings(ActorCriticSettings, UnrollSettings):
-    serves_agents: ClassVar = True
+class PPOSettings(MagnetSettings):
     image_defaults: ClassVar = {
         "batch_steps": 1024,
         "minibatch_steps": 256,
@@ -27,7 +26,10 @@ class PPOSettings(ActorCriticSettings, UnrollSettings):
     }
     box_defaults: ClassVar = {"unroll": 64, "epochs": 8, "lr": 5e-4, "entropy_weight": 0.0}
     team_defaults: ClassVar = {"max_lag": 1, "minibatch_steps": 1024, "epochs": 3}
-    secret_game_defaults: ClassVar = {"entropy_weight": 0.05, "lr": 3e-4, "average_steps": 500_000}
+    secret_game_defaults: ClassVar = MagnetSettings.secret_game_defaults | {
+        "epochs": 1,
+        "minibatch_steps": 2048,
+    }
     game_defaults: ClassVar = {
         "gamma": 1.0,
         "unroll": 16,

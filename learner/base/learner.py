@@ -16,6 +16,7 @@ from actors.seeds import stream
 from learner.addons.addon import Addon
 from learner.addons.auxiliary import AuxiliaryTasks
 from learner.addons.curiosity import Curiosity
+from learner.addons.magnet import Magnet
 from learner.base.settings import UnrollSettings
 from learner.batches import Batch, minibatches
 from learner.checkpoints import State
@@ -27,6 +28,7 @@ from learner.training.publishing import MetricsReader, Publisher
 from learner.training.trainer import Trainer
 
 _MOST_AVERAGED_SHARE = 0.05  # Of a run so far: a young policy changes too fast for more.
+_CIRCLING_SHARE = 0.2  # The same in self-play, whose policy circles its equilibrium
 
 
 class BatchLearner[S]:
@@ -46,6 +48,8 @@ class BatchLearner[S]:
         if isinstance(setup.settings, UnrollSettings):
             self._switch_on_addons(setup.settings)
         self.addons = self.make_addons(setup) | self.addons
+        pull = getattr(setup.settings, "magnet_weight", 0)
+        self._magnet = [Magnet(policy, setup.new_policy(device=device), pull)] if pull else []
         if (transfer := getattr(setup.settings, "transfer", None)) and transfer.freeze_torso:
             policy.torso.requires_grad_(False)
             policy.normalizer.is_frozen = True
@@ -154,7 +158,7 @@ class BatchLearner[S]:
         self._batch = batch
         metrics: dict[str, Any] = {"lr": self.lr}
         with suppress(Abandoned):  # The gradient steps that it has made are kept.
-            for addon in self.addons.values():
+            for addon in (*self.addons.values(), *self._magnet):
                 metrics |= addon.see(batch)
             metrics |= self.learn_from(batch)
         self._update_average(self.steps_of(batch) if self._average_steps else 0)
@@ -226,7 +230,8 @@ class BatchLearner[S]:
 
     def _update_average(self, steps: float) -> None:
         policy = self.policy
-        span = min(self._average_steps, _MOST_AVERAGED_SHARE * self.trained_steps)
+        share = _CIRCLING_SHARE if self._magnet else _MOST_AVERAGED_SHARE
+        span = min(self._average_steps, share * self.trained_steps)
         if span <= steps:
             policy.average = None
         elif policy.average is None:

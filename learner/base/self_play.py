@@ -57,7 +57,7 @@ class MCTSSettings(SelfPlaySettings, OffPolicySettings):
 
     learner_remedy: ClassVar = "Raise algorithm.simulations, or lower algorithm.samples_per_insert"
 
-    simulations: Simulations = 32
+    simulations: Simulations = 16
     play_simulations: Simulations = 200
     root: Root = "gumbel"
     value_weight: Positive = 1.0

@@ -100,6 +100,23 @@ class UnrollSettings(Transferring):
             )
 
 
+class MagnetSettings(ActorCriticSettings, UnrollSettings):
+    """For an actor-critic on fresh unrolls, which may also learn by self-play."""
+
+    serves_agents: ClassVar = True
+    secret_game_defaults: ClassVar = {
+        "unroll": 16,
+        "batch_steps": 2048,
+        "lr": 1e-3,
+        "muon_lr": 1e-3,
+        "entropy_weight": 0.025,
+        "magnet_weight": 0.5,
+        "average_steps": 20_000_000,
+    }
+
+    magnet_weight: NonNegative = 0.0
+
+
 class OffPolicySettings(Transferring):
     """For a learner that trains on samples from a replay buffer."""
 

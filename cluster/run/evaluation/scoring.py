@@ -27,6 +27,7 @@ from learner.protocol import Learner, Order, Params, Setup
 from replay_server.limits import cpu_count
 
 _POLL_EVERY_S, _WAIT_S = 0.02, 0.1
+_SEARCHING_OPPONENT_COST = 0.02  # In place of the plan's step_cost, if training does not search
 type OpenPool = Callable[[Any, Setup[Any], Callable[[], bool]], Pool]
 log = logging.getLogger("troupe")
 
@@ -69,6 +70,8 @@ class Evaluation:
             resolved.plan.step_cost,
         )
         searches = any(name != "random" for name in resolved.setup.source.opponents)
+        if searches and not any(resolved.setup.spec.search.values()):
+            step_cost = _SEARCHING_OPPONENT_COST
         searches |= bool(resolved.setup.spec.search)
         self._budget = EvaluationBudget(
             self._settings, self._target, ending.tracker, max_length, step_cost, cores, searches

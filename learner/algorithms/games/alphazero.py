@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from actors.agent import Arrays
+from actors.games.facts import GameFacts
 from actors.games.symmetries import Symmetry
 from actors.policies.searching import AlphaZeroPolicy, from_mover
 from actors.rollouts.unrolls import Unroll
@@ -38,12 +39,17 @@ class AlphaZeroSettings(MCTSSettings):
     lr: Positive = 5e-4
     muon_lr: NonNegative = 2e-3
     unroll: UnrollLength = 4
-    batch_size: BatchSize = 1024
-    samples_per_insert: Positive | None = 4.0
+    batch_size: BatchSize = 512
+    samples_per_insert: Positive | None = 3.0
     value_lambda: Share = 0.7
     symmetries: bool = True
     rollout_weight: Share = 0.0
     imitation_updates: Count = 300
+
+    @classmethod
+    def defaults_for(cls, game: GameFacts) -> dict[str, Any]:
+        """A value target looks a sixth of a game ahead, or results would spread too slowly."""
+        return {"value_lambda": round(max(0.5, 1 - 6 / max(1, game.mean_length)), 2)}
 
     def unused_keys(self) -> dict[str, str]:
         keys = dict.fromkeys(("n_step", "gamma", "scale_rewards"), "an env that has rewards")

@@ -38,6 +38,7 @@ class MuZeroSettings(MCTSSettings):
     fixed_on_resume: ClassVar = ("n_step", "model_steps")
     network_defaults: ClassVar = {"hidden": [128, 128]}
     total_envs: ClassVar = 128
+    opening_share: ClassVar = 0.7  # Its model must also learn what only bad play leads to.
     game_defaults: ClassVar = {
         "gamma": 1.0,
         "scale_rewards": False,
@@ -47,9 +48,11 @@ class MuZeroSettings(MCTSSettings):
         "unroll": 8,
         "play_simulations": 100,
         "average_steps": 20_000,
+        "batch_size": 256,
+        "muon_lr": 3e-3,
+        "consistency_weight": 0.2,
     }
 
-    simulations: Simulations = 16
     play_simulations: Simulations = 16
     lr: Positive = 1e-3
     muon_lr: NonNegative = 1e-3
