@@ -11,7 +11,7 @@ EXTRAS := aws,cluster,datasets,envpool,export,games,gcp,mlflow,mujoco,pettingzoo
 # A .venv whose Python has been removed is made again, however new its stamps are.
 INPUTS := .python-version pyproject.toml constraints.txt $(if $(realpath $(BIN)/python),,no-python)
 
-.PHONY: run install stubs test types pytest no-python
+.PHONY: run install stubs test tools types pytest no-python
 
 run: .venv/core.stamp
 	$(BIN)/troupe train pong
@@ -21,10 +21,15 @@ install: .venv/extras.stamp
 stubs: install
 	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. replay_server/replay.proto
 
-test: install
+test:
+	@.ci/make-venv
+	@$(MAKE) --no-print-directory --jobs 2 install tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@$(MAKE) --no-print-directory --jobs 2 types pytest
+
+tools:
+	.ci/install-tools
 
 types:
 	$(BIN)/lint-imports
@@ -32,7 +37,6 @@ types:
 
 # Four at once, since the tests of clusters and faults spend much of their time waiting.
 pytest:
-	.ci/install-tools
 	$(BIN)/pytest -q --numprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 .venv/core.stamp: $(INPUTS)

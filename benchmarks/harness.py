@@ -23,6 +23,7 @@ PEERS = {
     "evotorch": "evotorch==0.6.1",
     # Its other requirements need a compiler, and BC uses none of them.
     "imitation": "--no-deps imitation==1.0.1 stable-baselines3==2.2.1 gymnasium~=0.29 pandas tqdm",
+    "mctx": "mctx==0.0.71 pgx==2.6.0",
     # RLlib itself comes with Ray.
     "rllib": "dm-tree lz4 opencv-python-headless ormsgpack pandas pyarrow",
     "sample_factory": "sample-factory==2.1.1 envpool==0.8.4 shimmy==0.2.1",

@@ -97,6 +97,7 @@ class AlgorithmSettings(Settings):
     atari_defaults: ClassVar[dict[str, Any]] = {}
     box_defaults: ClassVar[dict[str, Any]] = {}
     team_defaults: ClassVar[dict[str, Any]] = {}  # For several agents
+    brief_team_defaults: ClassVar[dict[str, Any]] = {}  # And short episodes, without self-play
     game_defaults: ClassVar[dict[str, Any]] = {}
     # For self-play with discrete actions, where information may be hidden or moves simultaneous
     secret_game_defaults: ClassVar[dict[str, Any]] = {}

@@ -7,7 +7,7 @@ from actors.agent import Mode
 from actors.envs.games import GameSeats
 from actors.envs.lookup import Factory
 from actors.envs.source import EnvSource
-from actors.envs.vec_env import make_seated_envs
+from actors.envs.vec_env import is_batched, make_seated_envs
 from actors.errors import InputError
 from actors.evaluation.contests import MOST_GAMES, Match, play_match
 from actors.evaluation.game_player import GamePlayer, check_simulations
@@ -18,9 +18,11 @@ from actors.policies.team import fits_seats
 from actors.process import compute_threads
 from actors.rollouts.lineups import policy_lineup
 from actors.seeds import own_globals, stream
+from learner.checkpoints import Checkpoint
 from troupe.saved import RunPath, env_of, open_run, policy_of
 
 _MOST_OPENING_MOVES, _OPENING_SHARE = 6, 0.2
+_SNAPSHOT = "snapshot:"
 
 
 def load_player(
@@ -46,7 +48,7 @@ def match(
     best: bool = False,
     env: Factory | None = None,
 ) -> Match:
-    """Play a run against another run, or against random, minimax, minimax:DEPTH or mcts:ROLLOUTS.
+    """Play a run against another, or random, minimax, minimax:DEPTH, mcts:ROLLOUTS or snapshot:N.
 
     The first takes each side in turn. Games between two runs open with a few random moves, unless
     something else varies them. `simulations` is for both runs.
@@ -61,10 +63,12 @@ def match(
         source = stack.enter_context(env_of(folder, checkpoint, None, env, None, True))
         if not (source.seats and source.seats.side_count > 1):
             raise InputError(f"{source.settings.id} has only one side. Score it by troupe eval.")
-        if not (isinstance(other, str) and is_opponent(other)):
+        if isinstance(other, str) and other.startswith(_SNAPSHOT):
+            contestants.append(_snapshot(open_run(run)[1], other.removeprefix(_SNAPSHOT)))
+        elif not (isinstance(other, str) and is_opponent(other)):
             contestants.append(_rival(other, best, contestants[0][0], source))
         check_simulations(simulations, [policy for policy, _ in contestants])
-        count = min(games, MOST_GAMES if source.game else MOST_ENVS)
+        count = min(games, MOST_GAMES if is_batched(source) else MOST_ENVS)
         envs, rng = stack.enter_context(closing(make_seated_envs(source, count))), stream(seed, 1)
         lineups = [policy_lineup(each, envs, mode, rng, simulations) for each, mode in contestants]
         if isinstance(envs, GameSeats):
@@ -91,6 +95,18 @@ def _rival(run: RunPath, best: bool, first: Policy, source: EnvSource) -> tuple[
             "the same settings. Give two runs of one game."
         )
     return policy_of(checkpoint, None)
+
+
+def _snapshot(checkpoint: Checkpoint, number: str) -> tuple[Policy, Mode]:
+    held = checkpoint.learner.get("league", {}).get("weights", {})
+    if number not in held:
+        raise InputError(
+            f"The run's last checkpoint holds no snapshot {number}. It has: "
+            f"{', '.join(held) or 'no league'}."
+        )
+    policy, mode = policy_of(checkpoint, None)
+    policy.load({name: tensor.numpy() for name, tensor in held[number].items()})
+    return policy, mode
 
 
 def _usual_opening(source: EnvSource, modes: list[Mode]) -> int:

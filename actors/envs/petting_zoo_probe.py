@@ -14,7 +14,7 @@ from actors.spaces.descriptions import describe_actions, describe_observations
 from actors.spaces.observations import ObservationCodec
 
 MAX_AGENTS = 10_000
-_FEW_STEPS, _STEPS_FOR_TWO_SIDES = 10, 300
+_FEW_STEPS, _STEPS_FOR_TWO_SIDES = 50, 300
 
 
 def _random_play(
@@ -100,10 +100,12 @@ def probe_seats(name: str, env: Any, wants_masks: bool | str) -> Seats:
         )
         for a in agents
     ]
+    is_brief = (len(returns) - 1) * _FEW_STEPS >= steps
     has_images = any(codec.images for codec in codecs.values())
     joined = 0 if has_images else sum(codec.shape[0] for codec in codecs.values())
     is_zero_sum = metadata.get("is_zero_sum", is_telling and np.allclose(totals.sum(1), 0))
     # Whether a turn-based env hides anything cannot be seen from outside.
     return Seats(
-        names, spaces, sides, bool(is_zero_sum), True, state_size or joined, bool(state_size)
-    )
+        names, spaces, sides, bool(is_zero_sum), has_secrets=True, is_brief=is_brief,
+        state_size=state_size or joined, has_own_state=bool(state_size),
+    )  # fmt: skip

@@ -26,6 +26,7 @@ class Seats:
     sides: list[int]  # From 0. Agents on one side win or lose together.
     is_zero_sum: bool
     has_secrets: bool  # Hidden information or simultaneous moves, so that a policy must sample
+    is_brief: bool = False  # Whether a random episode ended within a few dozen steps
     state_size: int = 0  # Of what a central critic would see; 0 if there can be none
     has_own_state: bool = False  # Otherwise that is all observations, joined.
 

@@ -64,6 +64,11 @@ def make_vec_env(
     return PlainEnvs(source, codecs, count, on_step, may_be_fewer)
 
 
+def is_batched(source: EnvSource) -> bool:
+    """Whether many of its seated envs cost little more to build and hold than one."""
+    return bool(source.game) or source.settings.id == SHOCK_DUEL
+
+
 def make_seated_envs(
     source: EnvSource, count: int, on_step: Callable[[], None] = lambda: None
 ) -> SeatedEnvs:

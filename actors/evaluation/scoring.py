@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from actors.agent import Mode
 from actors.envs.source import EnvSource
-from actors.envs.vec_env import make_seated_envs, make_vec_env
+from actors.envs.vec_env import is_batched, make_seated_envs, make_vec_env
 from actors.evaluation.atari_scores import human_normalized
 from actors.evaluation.contests import MOST_GAMES, score_seats
 from actors.policies.agents import PolicyAgent
@@ -86,7 +86,7 @@ def evaluate_policy(
     seeds, keys = episode_seeds(seed, episodes), source.settings.info_keys
     count = min(episodes, most_envs)
     if source.seats:
-        keys, count = source.seats.names, min(episodes, MOST_GAMES) if source.game else count
+        keys, count = source.seats.names, min(episodes, MOST_GAMES) if is_batched(source) else count
         with closing(seats := make_seated_envs(source, count)), compute_threads(1):
             played = score_seats(policy, source, seats, seeds, mode, stream(seed, 1), len)
     else:

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from cluster.ray_start import private_ray
+from cluster.ray_backend.start import private_ray
 
 
 def atari(_):

@@ -19,7 +19,9 @@ _OPTIONAL_EXTRAS = (
     "box2d",
     "datasets",
     "envpool",
+    "games",
     "mujoco",
+    "pettingzoo",
     "wandb",
     "mlflow",
 )

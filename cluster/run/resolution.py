@@ -79,6 +79,7 @@ def resolve(
         | (kind.image_defaults if has_images else {})
         | (kind.atari_defaults if source.settings.atari else {})
         | (kind.team_defaults if seats else {})
+        | (kind.brief_team_defaults if seats and seats.is_brief and not league else {})
         | (kind.defaults_for(source.game) if source.game else {})
         | (kind.secret_game_defaults if keeps_secrets and not has_box else {})
     )

@@ -25,7 +25,15 @@ class PPOSettings(MagnetSettings):
         "entropy_weight": 0.01,
     }
     box_defaults: ClassVar = {"unroll": 64, "epochs": 8, "lr": 5e-4, "entropy_weight": 0.0}
-    team_defaults: ClassVar = {"max_lag": 1, "minibatch_steps": 1024, "epochs": 3}
+    team_defaults: ClassVar = {
+        "max_lag": 1,
+        "minibatch_steps": 1024,
+        "epochs": 3,
+        "muon_lr": 2e-3,
+        "average_steps": 100_000,
+    }
+    # The others' actions add noise to every return, so it pays to lean on the critic.
+    brief_team_defaults: ClassVar = {"gamma": 0.95, "gae_lambda": 0.7, "entropy_weight": 0.005}
     secret_game_defaults: ClassVar = MagnetSettings.secret_game_defaults | {
         "epochs": 1,
         "minibatch_steps": 2048,

@@ -74,7 +74,7 @@ class MCTSSettings(SelfPlaySettings, OffPolicySettings):
     def plan(self, spec: PolicySpec) -> Plan:
         require_extra("games", "numba")
         cost = 0.5 * self.simulations / self.play_simulations  # Small batches search slowly.
-        return Plan(self.total_envs, False, "light", unroll=self.unroll, step_cost=cost)
+        return Plan(self.total_envs, False, "overlaps", unroll=self.unroll, step_cost=cost)
 
 
 class SelfPlayActor(UnrollActor):

@@ -66,6 +66,8 @@ def test_a_league_with_an_exploiter_is_bounded_is_shown_and_survives_a_resume():
     assert max(len(line["snapshots"]) for line in history) == 5 == run.metrics["league_snapshots"]
     assert run.metrics["league_rating"] > 30 and "Elo" in read_status(RunFolder(run.path)).summary()
     assert troupe.match(run.path, "random", 200).points > 0.75
+    newest = history[-1]["snapshots"][-1]["number"]
+    assert 0.4 < troupe.match(run.path, f"snapshot:{newest}", 50).points < 0.7
     troupe.resume(run.path, {"stop.steps": 3700, "eval.episodes": 20})
     later = lines(run.path, "league")
     assert later[: len(history)] == history

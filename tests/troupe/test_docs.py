@@ -100,3 +100,25 @@ def test_the_router_example_learns_digits():
     exec(example("structure.md", "python"), names := {})
     assert names["accuracy"] > 0.85
     assert len(names["model"].choices.unique()) > 2
+
+
+@pytest.mark.xdist_group("games")
+def test_the_example_of_a_users_game_is_sound_and_is_learned():
+    Path("pig.py").write_text(example("games.md", "python"))
+    quick = {
+        "cluster.address": "serial",
+        "actors.envs": 32,
+        "algorithm.lr": 0.01,
+        "eval.episodes": 0,
+    }
+    run = troupe.train(
+        {"env.id": "pig:Pig", "algorithm.name": "td_lambda", "stop.steps": 8000}, quick
+    )
+    # After two sixes it has its twelve points, and holds.
+    assert troupe.load_player(run.path).move([0, 5, 0, 5]) == 1
+
+
+def test_the_examples_of_several_agents_resolve():
+    team, league = (resolve(yaml_reader.read(e, "example")) for e in examples("agents.md", "yaml"))
+    assert [name for name, _ in team.setup.spec.options["members"]] == ["hunters", "prey"]
+    assert (league.setup.league.exploiters, league.experiment.eval.mode) == (1, "sampled")

@@ -19,7 +19,7 @@ def match(
     second: Annotated[
         str,
         typer.Argument(
-            metavar="OTHER", help="Another run, random, minimax, minimax:DEPTH or mcts:ROLLOUTS."
+            metavar="OTHER", help="A run, random, minimax[:DEPTH], mcts:ROLLOUTS or snapshot:N."
         ),
     ],
     games: Annotated[int, typer.Option(help="How many to play.")] = 100,

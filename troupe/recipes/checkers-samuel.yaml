@@ -1,4 +1,4 @@
 # Checkers as Samuel learned it: a linear evaluator, trained by its own search.
 env: {id: open_spiel/checkers}
 algorithm: {name: samuel}
-stop: {seconds: 300}
+stop: {steps: 2e4}

@@ -13,7 +13,7 @@ from actors.envs.lookup import Factory
 from actors.envs.native import NativeEnvs
 from actors.envs.plain import PlainEnvs
 from actors.envs.source import EnvSource
-from actors.envs.vec_env import make_seated_envs, make_vec_env
+from actors.envs.vec_env import is_batched, make_seated_envs, make_vec_env
 from actors.envs.waves import EnvsInWaves
 from actors.errors import InputError
 from actors.evaluation.contests import MOST_GAMES, score_seats
@@ -75,7 +75,7 @@ class Evaluator:
     def _make_envs(self, setup: Setup[Any]) -> Any:
         source, codecs = setup.source, self._policy.codecs
         if source.seats:
-            count = MOST_GAMES if source.game else min(setup.copies, MOST_ENVS)
+            count = MOST_GAMES if is_batched(source) else min(setup.copies, MOST_ENVS)
             return make_seated_envs(source, count, self._context.on_step)
         may_be_vector = source.settings.backend == "gymnasium" and not source.settings.atari
         width = min(max(setup.copies, _FEWEST_VECTOR_ENVS), _MOST_VECTOR_ENVS)

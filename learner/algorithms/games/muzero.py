@@ -76,9 +76,7 @@ class MuZeroSettings(MCTSSettings):
 
     def plan(self, spec: PolicySpec) -> Plan:
         plan = super().plan(spec)
-        return (
-            plan if spec.game else plan._replace(copies=_ENVS, shared_out=True, learner="overlaps")
-        )
+        return plan if spec.game else plan._replace(copies=_ENVS, shared_out=True)
 
     def replay_needs(self, is_atari: bool) -> ReplayNeeds:
         return ReplayNeeds(0.0, 1000, default_capacity=100_000)
