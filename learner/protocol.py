@@ -133,6 +133,10 @@ class AlgorithmSettings(Settings):
         """The keys that have no effect, given the others; and what each would need."""
         return {}
 
+    def keys_for_a_dataset(self) -> list[str]:
+        """The keys that have been set, and need `data.path`."""
+        return []
+
     def scored_envs(self, total: int) -> int:
         """How many of the run's envs play for the score."""
         return total

@@ -137,6 +137,16 @@ class Blind:
     player, clone, apply, returns = 0, Nim.clone, Nim.apply, Nim.returns
 
 
+class ForPoints(Nim):
+    def returns(self):
+        return (signs := super().returns()) and [15 + 5 * sign for sign in signs]
+
+
+class SeesNothingBeforeTheRoll(Tree):
+    def observation(self):
+        return None if self.chances() else super().observation()
+
+
 class Hidden(Nim):
     has_hidden_information = True
 

@@ -20,6 +20,9 @@ class Scripted(ParallelEnv):
     def action_space(self, agent):
         return spaces.Discrete(2)
 
+    def state(self):
+        return np.zeros(len(self.agents))  # Of no use, since its size changes
+
     def reset(self, seed=None, options=None):
         self.t, self.agents = 0, ["a"]
         return {"a": np.zeros(1, "f")}, {"a": {}}
@@ -30,7 +33,7 @@ class Scripted(ParallelEnv):
         rewards = [{"a": 1}, {"a": 1, "b": 0, "c": 0}, {"b": 4}][self.t - 1]
         ended = {agent: self.t > 1 and (agent != "b" or self.t == 3) for agent in rewards}
         self.agents = [agent for agent in rewards if not ended[agent]]
-        seen = {agent: np.full(1, self.t, "f") for agent in rewards}
+        seen = {agent: np.full(1, np.nan if ended[agent] else self.t, "f") for agent in rewards}
         stranger = {"ghost": 1} if self.steps == self.stranger_at else {}
         return seen, rewards | stranger, ended, dict.fromkeys(ended, False), {}
 

@@ -66,14 +66,14 @@ def match(
         if isinstance(other, str) and other.startswith(_SNAPSHOT):
             contestants.append(_snapshot(open_run(run)[1], other.removeprefix(_SNAPSHOT)))
         elif not (isinstance(other, str) and is_opponent(other)):
-            contestants.append(_rival(other, best, contestants[0][0], source))
+            contestants.append(_rival(other, best, checkpoint, source))
         check_simulations(simulations, [policy for policy, _ in contestants])
         count = min(games, MOST_GAMES if is_batched(source) else MOST_ENVS)
         envs, rng = stack.enter_context(closing(make_seated_envs(source, count))), stream(seed, 1)
         lineups = [policy_lineup(each, envs, mode, rng, simulations) for each, mode in contestants]
         if isinstance(envs, GameSeats):
             usual = _usual_opening(source, [mode for _, mode in contestants])
-            envs.opening_moves = usual if opening_moves is None else opening_moves
+            envs.openings = [usual if opening_moves is None else opening_moves]
         elif opening_moves:
             raise InputError(f"Opening moves would be ignored: {source.settings.id} is no game.")
         if len(lineups) == 1:
@@ -81,7 +81,7 @@ def match(
         return play_match(source, envs, lineups, episode_seeds(seed, games))
 
 
-def _rival(run: RunPath, best: bool, first: Policy, source: EnvSource) -> tuple[Policy, Mode]:
+def _rival(run: RunPath, best: bool, first: Checkpoint, source: EnvSource) -> tuple[Policy, Mode]:
     if not Path(run).expanduser().exists():
         raise InputError(f"{run} is no run folder, and none of {NAMES}.")
     checkpoint = open_run(run, best, asks_live_run=True)[1]
@@ -89,6 +89,7 @@ def _rival(run: RunPath, best: bool, first: Policy, source: EnvSource) -> tuple[
     is_alike = all(
         getattr(theirs, k) == getattr(own, k) for k in ("observations", "actions", "game")
     )
+    is_alike &= checkpoint.run["config"]["env"]["kwargs"] == first.run["config"]["env"]["kwargs"]
     if not (is_alike and fits_seats(theirs, source.seats) and name == source.settings.id):
         raise InputError(
             f"{run} has learned {name}, which is not the first run's {source.settings.id} with "

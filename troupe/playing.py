@@ -17,6 +17,13 @@ def _names(game: Any) -> dict[int, str]:
     return {action: str(optional(game, "move_name", action)) for action in legal}
 
 
+def _drawing(game: Any) -> str:
+    if type(game).__str__ is not object.__str__:
+        return str(game)
+    is_over = game.returns() is not None
+    return "The game is over." if is_over else f"Player {game.player} sees: {game.observation()}"
+
+
 def _describe(views: list[MoveView], names: dict[int, str]) -> str:
     lines, width = [], max(map(len, names.values()))
     for action, is_chosen, share, value in views[:_MOST_SHOWN]:
@@ -61,22 +68,23 @@ def play_in_terminal(
         if chances := optional(game, "chances"):
             odds = np.array(list(chances.values()), float)
             move: int | None = int(player.rng.choice(list(chances), p=odds / odds.sum()))
+            print("" if is_hidden else f"Chance picks its outcome {move}.\n", end="")
         elif game.player == seat:
-            print(f"\n{game}\n")
+            print(f"\n{_drawing(game)}\n")
             names = _names(game)
             move = _ask(names, lambda n=names: _describe(player.view(moves, simulations), n))  # type: ignore[misc]
         else:
             views, names = player.view(moves, simulations), _names(game)
             move = views[0].action
             if not is_hidden:  # Or its view, and even its move, might give its secrets away.
-                print(f"\n{game}\n\ntroupe's view:\n{_describe(views, names)}")
+                print(f"\n{_drawing(game)}\n\ntroupe's view:\n{_describe(views, names)}")
                 print(f"troupe plays {names[move]}.")
         if move is None:
             return print("\nYou have left the game.")
         game.apply(move)
         moves.append(move)
         length += not chances
-    print(f"\n{game}\n\n{_verdict(returns, seat)}")
+    print(f"\n{_drawing(game)}\n\n{_verdict(returns, seat)}")
 
 
 def _verdict(returns: Any, seat: int) -> str:

@@ -33,6 +33,7 @@ def require_same_policy(before: Tree, after: Tree) -> None:
     if before.get("replay"):  # Masks lie in its rows.
         fixed.append(("env", "action_mask"))
     fixed += [("network", key) for key in before["network"] if key != "precision"]
+    fixed += [("agents", key) for key in before.get("agents") or ()]
     for section, key in fixed:
         was, keys = before[section].get(key), after.get(section)
         now: Any = keys.get(key, was) if isinstance(keys, dict) else was

@@ -13,8 +13,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
-import torch
-
 from actors.agent import Mode
 from actors.datasets.files import write_dataset
 from actors.envs.lookup import Factory
@@ -219,8 +217,7 @@ def _agents_policy(
 ) -> tuple[Policy, Mode]:
     policy, mode = policy_of(open_run(run, best)[1], mode)
     if isinstance(policy, TeamPolicy):
-        with torch.random.fork_rng(devices=[]):  # Building layers would draw from the caller's.
-            return policy.policy_of(agent), mode
+        return policy.policy_of(agent), mode
     if agent is not None:
         raise InputError(f"The agent {agent!r} would be ignored, since this run has only one.")
     return policy, mode

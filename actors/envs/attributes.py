@@ -35,6 +35,8 @@ def _assign(env: Any, values: Mapping[str, Any]) -> None:
     layers = [env]
     while values and layers[-1] is not layers[-1].unwrapped and hasattr(layers[-1], "env"):
         layers.append(layers[-1].env)
+    if values and layers[-1] is not env.unwrapped:  # As under PettingZoo's conversions.
+        layers.append(env.unwrapped)
     for name, value in values.items():
         if (owner := next((e for e in reversed(layers) if hasattr(e, name)), None)) is None:
             raise InputError(

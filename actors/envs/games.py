@@ -94,10 +94,12 @@ class GameSeats:
 
     def __init__(self, source: EnvSource, count: int, on_step: Callable[[], None]) -> None:
         assert source.seats
-        self.seats, self.opening_moves = source.seats, 0  # Games with equal seeds open alike.
+        # The numbers of random opening moves to draw from. Games with equal seeds open alike.
+        self.seats, self.openings = source.seats, [0]
         self.games = games = Games(source.rules(), count, source.max_length)
         self._players, self._actions = games.rules.players, np.zeros(count, np.int64)
         self.acting = np.zeros((count, self._players), bool)
+        self.has_appeared = ~self.acting
         self.boards = Boards(
             games.rules,
             source.max_length,
@@ -107,10 +109,10 @@ class GameSeats:
 
     def reset(self, ids: Ids, seeds: NDArray | None = None) -> None:
         games = self.games
-        if self.opening_moves and seeds is not None:
+        if any(self.openings) and seeds is not None:
             for place, seed in enumerate(seeds.tolist()):
                 games.rng = np.random.default_rng(seed)
-                games.restart(ids[place : place + 1], self.opening_moves)
+                games.restart(ids[place : place + 1], games.rng.choice(self.openings))
         else:
             games.rng = games.rng if seeds is None else np.random.default_rng(seeds)
             games.restart(ids)

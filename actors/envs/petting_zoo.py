@@ -122,6 +122,7 @@ class PettingZooEnvs:
         self._agents = list(self.drivers[0].env.possible_agents)
         self._seat_of = {agent: seat for seat, agent in enumerate(self._agents)}
         self.acting = np.zeros((count, len(self._agents)), bool)
+        self.has_appeared = self.acting.copy()
         self._seen: list[Any] = [None] * self.acting.size
         self._infos: list[Any] = [None] * self.acting.size
         self._actions: list[dict[Any, Any]] = [{} for _ in range(count)]
@@ -135,7 +136,8 @@ class PettingZooEnvs:
         for place, env in enumerate(ids.tolist()):
             first, driver = env * len(self._agents), self.drivers[env]
             self._seen[first : first + len(self._agents)] = [None] * len(self._agents)
-            self._present[env], self._lengths[env] = set(), 0
+            self._present[env], self._lengths[env], self._actions[env] = set(), 0, {}
+            self.has_appeared[env] = False
             acting += self._note(env, driver.reset(None if seeds is None else int(seeds[place])))
             if not self._present[env]:
                 raise InputError(f"{self._source.settings.id} has no agents after a reset.")
@@ -186,8 +188,11 @@ class PettingZooEnvs:
                     agent
                 )
                 (truncated if goes_on else terminated)[place, seat_of[agent]] = True
+                if not goes_on:  # Its last observation may be anything.
+                    self._seen[env * shape[1] + seat_of[agent]] = None
             actor_watch.steps += 1
         self._mark(ids, acting)
+        self.has_appeared[ids] |= rewards != 0
         return SeatStep(rewards, terminated, truncated, ~self.acting[ids].any(1))
 
     def _note(self, env: int, report: Report, is_cut_off: bool = False) -> list[int]:
@@ -210,13 +215,22 @@ class PettingZooEnvs:
 
     def _mark(self, ids: Ids, acting: list[int]) -> None:
         self.acting[ids], self._is_stale[ids] = False, True
-        self.acting.flat[acting] = True
+        self.acting.flat[acting] = self.has_appeared.flat[acting] = True
 
     def _read_states(self, ids: Ids) -> NDArray:
         if self.seats.has_own_state:
-            return np.array([np.ravel(self.drivers[env].env.state()) for env in ids.tolist()])
+            states = [np.ravel(self.drivers[env].env.state()) for env in ids.tolist()]
+            if (
+                all(len(each) == self.seats.state_size for each in states)
+                and np.isfinite(states).all()
+            ):
+                return np.array(states)
+            raise InputError(
+                f"{self._source.settings.id}: state() no longer gives {self.seats.state_size} "
+                "finite numbers. Correct it, or set agents.critic=own."
+            )
         parts = []
-        for seat, codec in enumerate(self._plain):  # What each saw last, or zeros until it has
+        for seat, codec in enumerate(self._plain):  # What each saw last; zeros for the absent
             seen = [self._seen[row] for row in (ids * len(self._plain) + seat).tolist()]
             parts.append(np.zeros((len(ids), *codec.shape), np.float32))
             if known := [place for place, each in enumerate(seen) if each is not None]:

@@ -45,14 +45,17 @@ def _random_play(
         yield report, is_over
 
 
-def _own_state(env: Any, report: Report, codecs: dict[Any, ObservationCodec]) -> int:
-    """The size of the env's state, if it has one that is more than its observations joined."""
-    with suppress(NotImplementedError, AttributeError, AssertionError):
-        state, seen = np.asarray(env.state(), np.float32), report.observations
-        joined = [codec.encode_each([seen[a]]).ravel() for a, codec in codecs.items() if a in seen]
-        if state.ndim > 2 or not np.array_equal(state.ravel(), np.concatenate(joined)):
-            return state.size
+def _state_size(env: Any) -> int:
+    """0 unless it has a state of finite numbers. Many envs have none, or only at some times."""
+    with suppress(Exception):
+        return state.size if np.isfinite(state := np.asarray(env.state(), np.float32)).all() else 0
     return 0
+
+
+def _state_is_observations(env: Any, report: Report, codecs: dict[Any, ObservationCodec]) -> bool:
+    seen = report.observations
+    joined = [codec.encode_each([seen[a]]).ravel() for a, codec in codecs.items() if a in seen]
+    return np.array_equal(np.asarray(env.state(), np.float32), np.concatenate(joined))
 
 
 def probe_seats(name: str, env: Any, wants_masks: bool | str) -> Seats:
@@ -72,7 +75,7 @@ def probe_seats(name: str, env: Any, wants_masks: bool | str) -> Seats:
     stems = list(dict.fromkeys(map(stem, names)))
     sides = [0, 1] if len(agents) == 2 else [stems.index(stem(each)) for each in names]
     steps = _STEPS_FOR_TWO_SIDES if max(sides) == 1 else _FEW_STEPS
-    with_masks, returns, state_size = set(), [dict.fromkeys(agents, 0.0)], None
+    with_masks, returns, sizes = set(), [dict.fromkeys(agents, 0.0)], set[int]()
     for report, is_over in _random_play(name, env, actions, steps):
         for agent in report.observations.keys() & codecs.keys() & set(env.agents):
             seen = report.observations[agent]
@@ -84,7 +87,9 @@ def probe_seats(name: str, env: Any, wants_masks: bool | str) -> Seats:
                 ) from error
             if mask_of(seen, report.infos.get(agent)) is not None:
                 with_masks.add(repr(described[agent]))  # So also for those that have yet to join
-        state_size = _own_state(env, report, codecs) if state_size is None else state_size
+        if not sizes and _state_size(env) and _state_is_observations(env, report, codecs):
+            sizes.add(0)  # Joining them saves working them out a second time.
+        sizes.add(0 if 0 in sizes else _state_size(env))
         for agent, reward in report.rewards.items():
             returns[-1][agent] += float(reward)
         returns += [dict.fromkeys(agents, 0.0)] * is_over
@@ -100,6 +105,7 @@ def probe_seats(name: str, env: Any, wants_masks: bool | str) -> Seats:
         )
         for a in agents
     ]
+    state_size = sizes.pop() if len(sizes) == 1 else 0
     is_brief = (len(returns) - 1) * _FEW_STEPS >= steps
     has_images = any(codec.images for codec in codecs.values())
     joined = 0 if has_images else sum(codec.shape[0] for codec in codecs.values())

@@ -102,6 +102,8 @@ def _read_agents(source: EnvSource, env: Any) -> EnvFacts:
 
 
 def _refuse_keys(settings: EnvSettings, kind: str, *more: str) -> None:
+    if type(limit := settings.kwargs.get("max_episode_steps", 1)) is not int or limit < 1:
+        raise InputError(f"env.kwargs.max_episode_steps is {limit!r}. Give a whole number from 1.")
     plain = EnvSettings(id=settings.id, clip_rewards=False)
     for key in ("wrappers", "frame_stack", "info_keys", "clip_rewards", *more):
         if getattr(settings, key) != getattr(plain, key):

@@ -35,9 +35,9 @@ class Seats:
         return max(self.sides) + 1
 
     def by_side(self, returns: NDArray) -> NDArray:
-        """From [..., seats], the mean of each side's."""
+        """From [..., seats], the mean of each side's. Agents that had no part have NaN."""
         members = np.arange(self.side_count) == np.array(self.sides)[:, None]
-        return returns @ (members / members.sum(0))
+        return np.nan_to_num(returns) @ members / np.maximum(1, ~np.isnan(returns) * 1 @ members)
 
     def results(self, returns: NDArray, sides: NDArray) -> NDArray:
         """For each episode, 1 if that side has won, 0 for a draw and -1 for a loss."""
@@ -58,6 +58,7 @@ class SeatStep(NamedTuple):
 class SeatedEnvs(Protocol):
     seats: Seats
     acting: NDArray[np.bool_]  # [envs, seats]: who must choose before the next step
+    has_appeared: NDArray[np.bool_]  # The same: who has had a part in the episode so far
 
     def reset(self, ids: Ids, seeds: NDArray | None = None) -> None: ...
 

@@ -26,6 +26,7 @@ class DuelRinks:
     ) -> None:
         self.seats, self.rinks, self._on_step = seats, physics.Rinks.empty(2 * count), on_step
         self.acting, self.pushes = np.zeros((count, 2), bool), np.zeros((2 * count, 4), np.float32)
+        self.has_appeared = ~self.acting
         self._limit, self._lengths = min(max_length, TIME_LIMIT), np.zeros(count, np.int64)
         self._rngs = np.random.default_rng().spawn(count)
         self._sensed: NDArray | None = None

@@ -91,7 +91,7 @@ class EnvSource:
             return self.spare.pop()
         settings, env = self.settings, self._unwrapped(self.first_index + index, render)
         if not isinstance(env, gym.Env):
-            return env
+            return env if is_game(env) else self.attributes.adopt(env)
         if id(env.unwrapped) in self.watch.open_envs:
             raise InputError(
                 f"The env factory {settings.id} returned the same env twice, and troupe needs "

@@ -14,7 +14,7 @@ from actors.envs.source import EnvSource
 from actors.evaluation.opponents import opponent_lineup
 from actors.policies.base import Policy
 from actors.rollouts.episodes import Played
-from actors.rollouts.lineups import Lineup, Move, play_lineups, policy_lineup
+from actors.rollouts.lineups import Lineup, Move, mean_return, play_lineups, policy_lineup
 
 MOST_GAMES = 128  # At once
 _Z = 1.96
@@ -49,12 +49,12 @@ def score_seats(
         source.max_length,
         lambda which, _: on_steps(np.unique(which)),
     )
-    names, is_own = np.array(envs.seats.names, object), seating == 0
+    names, is_own = np.array(envs.seats.names, object), (seating == 0) & ~np.isnan(returns)
     infos = [
         dict(zip(names[own], row[own].tolist(), strict=True))
         for row, own in zip(returns, is_own, strict=True)
     ]
-    return Played(returns.mean(1, where=is_own), lengths, np.array(infos), capped)
+    return Played(mean_return(returns, is_own), lengths, np.array(infos), capped)
 
 
 @dataclass(frozen=True)
@@ -105,5 +105,5 @@ def play_match(source: EnvSource, envs: Any, lineups: Sequence[Lineup], seeds: N
     points = (wins + draws / 2) / games
     return Match(
         wins, draws, losses, points, wilson_interval(points, games), games, len(set(digests)),
-        int(capped.sum()), float(returns.mean(where=is_own)),
+        int(capped.sum()), float(mean_return(returns, is_own).mean()),
     )  # fmt: skip

@@ -19,7 +19,6 @@ from actors.policies.base import Policy
 from actors.rollouts.lineups import Move, play_lineups, policy_lineup
 from actors.spaces.observations import MASK_KEY
 
-_WAVES = 4  # At least so many lengths of opening are tried.
 type Step = tuple[Any, Any, Any, float, bool, bool]
 
 
@@ -67,8 +66,8 @@ def _recorded_games(
         for episode, seen, action in zip(episodes.tolist(), *move[2:4], strict=True):
             games[episode].append((seen, action))
 
-    for number, wave in enumerate(np.array_split(seeds, max(_WAVES, -(-len(seeds) // MOST_GAMES)))):
-        envs.opening_moves = 0 if game.has_chance else number % (1 + int(game.mean_length / 3))
+    envs.openings = [0] if game.has_chance else list(range(1 + int(game.mean_length / 2)))
+    for wave in np.array_split(seeds, -(-len(seeds) // MOST_GAMES)):
         seating = np.zeros((len(wave), game.players), np.intp)
         returns, _, capped = play_lineups(envs, [lineup], seating, wave, source.max_length, note)
         for episode in sorted(games):

@@ -28,6 +28,7 @@ class GameFacts:
     is_zero_sum: bool
     max_return: float  # In size; at least 1
     has_chance: bool
+    observes_chance: bool  # Whether observation() works while chance is to act
     secrecy: str | None  # What a player cannot see, in words
     has_small_features: bool  # Whether they need no normalising
     mean_length: float  # Of random games, in players' moves
@@ -62,6 +63,7 @@ class _Prober:
         self._name, self._new_game, self._rng = name, new_game, Random(0)
         self.views: list[_View] = []
         self._first: dict[str, Any] = {}
+        self.observes_chance = True
         self.is_hidden = bool(getattr(new_game(), "has_hidden_information", False))
 
     def play(self) -> tuple[list[int], list[_View]]:
@@ -105,6 +107,10 @@ class _Prober:
                     f"chances() gave {chances!s:.200}. It should give a dict from outcomes, which "
                     "count from 0, to probabilities that add up to 1"
                 )
+            try:
+                self._numbers("observation()", game.observation(), sets_shape=False)
+            except Exception:  # Only some algorithms ask for it.
+                self.observes_chance = False
             return _View(int(player), None, dict(chances), None, None)
         mask = self._numbers("legal_mask()", game.legal_mask())
         if mask.ndim != 1 or len(mask) > MAX_ACTIONS or (mask * (1 - mask)).any():
@@ -118,14 +124,15 @@ class _Prober:
             int(player), None, None, self._numbers("observation()", game.observation()), mask
         )
 
-    def _numbers(self, method: str, given: Any) -> NDArray:
+    def _numbers(self, method: str, given: Any, sets_shape: bool = True) -> NDArray:
         try:
             numbers = np.array(given, np.float32)
         except (TypeError, ValueError) as error:
             raise self._fault(f"{method} should give an array of numbers ({error})") from None
         if not np.isfinite(numbers).all():
             raise self._fault(f"{method} gave {given!s:.200}, which is not all finite numbers")
-        if (shape := self._first.setdefault(method, numbers.shape)) != numbers.shape:
+        known = self._first.setdefault if sets_shape else self._first.get
+        if (shape := known(method, numbers.shape)) != numbers.shape:
             raise self._fault(f"{method} gave the shapes {shape} and {numbers.shape}. Keep to one")
         return numbers
 
@@ -156,7 +163,7 @@ def probe_game(name: str, new_game: Callable[[], Game]) -> GameFacts:
         )
     lengths = [sum(view.mask is not None for view in views) for _, views in games]
     ended = [n for n, (_, views) in zip(lengths, games, strict=True) if views[-1].returns]
-    is_zero_sum = players > 1 and np.allclose(returns.sum(-1), 0, atol=1e-5)
+    is_zero_sum = players > 1 and returns.any() and np.allclose(returns.sum(-1), 0, atol=1e-5)
     secrecy = "hidden information" if prober.is_hidden else None
     seen = np.array([view.observation for view in choices])
     shape, actions = seen.shape[1:] or (1,), np.size(choices[0].mask)
@@ -181,6 +188,7 @@ def probe_game(name: str, new_game: Callable[[], Game]) -> GameFacts:
         is_zero_sum=bool(getattr(first, "is_zero_sum", is_zero_sum)),
         max_return=float(getattr(first, "max_return", 0) or np.abs(returns).max(initial=1)),
         has_chance=any(view.chances for view in prober.views),
+        observes_chance=prober.observes_chance,
         secrecy="simultaneous moves" if getattr(first, "has_simultaneous_moves", 0) else secrecy,
         has_small_features=bool(np.abs(seen).max() <= _SMALL),
         mean_length=float(np.mean(lengths)),

@@ -14,8 +14,8 @@ type States = NDArray[Any]
 class Game(Protocol):
     """One position. A new instance is the start of a game. Subclassing is optional.
 
-    It may also set `players` (if a game can go on for ever), `max_return` (if random games never
-    reach it) and `has_hidden_information`, and draw itself in `__str__`.
+    It may also set `players` (if a game can go on for ever), `max_return` and `is_zero_sum`
+    (if random games do not show them) and `has_hidden_information`, and draw itself in `__str__`.
     """
 
     player: int  # Who moves next, from 0. The same player may move several times in a row.

@@ -94,7 +94,10 @@ class _Setting:
 
 @cache
 def _setting(name: str, parameters: tuple[tuple[str, Any], ...]) -> _Setting:
-    return _Setting(name, dict(parameters))
+    try:
+        return _Setting(name, dict(parameters))
+    except pyspiel.SpielError as error:
+        raise InputError(f"env.id: OpenSpiel cannot show {name} to a network. {error}") from error
 
 
 class OpenSpielGame:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import torch
 from torch import nn
 
 from actors.networks.torsos import Select, make_torso
@@ -40,7 +41,8 @@ class CentralCriticPolicy(ActorCriticPolicy):
 
     def without_critic(self) -> ActorCriticPolicy:
         """The part that acts, which needs only the agent's own observation."""
-        actor, weights = ActorCriticPolicy(self.own_spec), self.state_dict()
+        with torch.random.fork_rng(devices=[]):  # Building layers would draw from the caller's.
+            actor, weights = ActorCriticPolicy(self.own_spec), self.state_dict()
         weights |= nn.Sequential(*list(self.torso)[1:]).state_dict(prefix="torso.")
         for name in ("mean", "variance", "centre", "scale"):
             key = f"normalizer.{name}"

@@ -9,7 +9,7 @@ from actors.agent import Ids
 from actors.envs.games import Boards
 from actors.games.game import MOVE, States, draw
 from actors.search.afterstates import MOST_MOVES, best_turns
-from actors.search.alpha_beta import AlphaBeta, Bounds, stack
+from actors.search.alpha_beta import AlphaBeta, stack
 from actors.search.evaluation import Evaluate, values_of
 from actors.search.mcts import MCTS, GameModel, Searched
 
@@ -56,7 +56,6 @@ class AlphaBetaAgent:
 
     def act(self, ids: Ids, observations: NDArray) -> Choice:
         states = self._boards.states_of(ids)
-        found: list[list[Bounds]]
         lines, found = self._search.search(states)
         if self.on_bounds:
             self.on_bounds(found)

@@ -41,6 +41,12 @@ class Lineup(NamedTuple):
     of_seat: NDArray[np.intp]
 
 
+def mean_return(returns: NDArray, among: NDArray | bool = True) -> NDArray:
+    """Over the last axis, and over the agents that had a part. Without any, it is 0."""
+    counts = among & ~np.isnan(returns)
+    return returns.sum(-1, where=counts) / np.maximum(1, counts.sum(-1))
+
+
 def player_of(policy: Policy, agent: Agent) -> Player:
     if isinstance(policy, CentralCriticPolicy):
         return Player(agent, (own := policy.own_codecs), own.observations.shape[0])
@@ -48,9 +54,18 @@ def player_of(policy: Policy, agent: Agent) -> Player:
 
 
 def policy_lineup(
-    policy: Policy, envs: Any, mode: Mode, rng: np.random.Generator, simulations: int | None = None
+    policy: Policy,
+    envs: Any,
+    mode: Mode,
+    rng: np.random.Generator,
+    simulations: int | None = None,
+    is_live: bool = False,
 ) -> Lineup:
+    """If it `is_live`, it follows later changes of the policy's weights."""
+
     def player(member: Policy) -> Player:
+        if isinstance(member, CentralCriticPolicy) and not is_live:
+            member = member.without_critic()  # So it plays whatever the env's state is like.
         if isinstance(member, SearchPolicy):
             return player_of(member, member.agent(envs.boards, rng, simulations))
         choose = partial(member.sample, rng=rng) if mode == "sampled" else None
@@ -101,7 +116,7 @@ def choose(
 
 
 class Results(NamedTuple):
-    returns: NDArray[np.float64]  # [episodes, seats]
+    returns: NDArray[np.float64]  # [episodes, seats]; NaN for an agent that had no part
     lengths: NDArray[np.int64]
     capped: NDArray[np.bool_]  # Whether troupe has cut it off
 
@@ -139,4 +154,5 @@ def play_lineups(
             capped[ids] = step.truncated.any(1) & (lengths[ids] >= max_length)
             begin_leavers(players, owners, ids, step)
             ids = ids[~step.is_over]
+        returns[~envs.has_appeared[: len(returns)]] = np.nan
     return results

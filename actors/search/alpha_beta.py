@@ -16,7 +16,7 @@ from actors.errors import InputError
 from actors.games.game import CHANCE, OVER, Rules, States, Turns
 from actors.search.evaluation import Evaluate, values_of
 
-MAX_DEPTH = 100
+MAX_DEPTH, _SHALLOW = 100, 4
 _MOST_EXPANSIONS = 100_000  # For one move of one game
 
 
@@ -110,6 +110,17 @@ class AlphaBeta:
 
     def search(self, states: States) -> tuple[list[Line], list[list[Bounds]]]:
         """For each position its line, and the bounds of all that it expanded, the root's last."""
+        if self._depth <= _SHALLOW:
+            return self._search_together(states)
+        # One goes first, to show how many fit in memory together, if any does.
+        lines, bounds = self._search_together(states[:1])
+        together = max(1, _MOST_EXPANSIONS // (1 + len(bounds[0])))
+        for first in range(1, len(states), together):
+            found = self._search_together(states[first : first + together])
+            lines, bounds = lines + found[0], bounds + found[1]
+        return lines, bounds
+
+    def _search_together(self, states: States) -> tuple[list[Line], list[list[Bounds]]]:
         roots = self._nodes(states, np.zeros(len(states), int), np.ones(len(states)))
         searches = [_Search(root.player, self._rng) for root in roots]
         tasks = {

@@ -66,7 +66,8 @@ def _halving_schedule(most_considered: int, simulations: int) -> NDArray[np.int3
         phases, left, visits, order = math.ceil(math.log2(considered)), considered, 0, list[int]()
         while len(order) < simulations:
             for _ in range(max(1, simulations // (phases * left))):
-                order, visits = order + [visits] * left, visits + 1
+                order += [visits] * left
+                visits += 1
             left = max(2, left // 2)
         table[considered] = order[:simulations]
     return table

@@ -32,6 +32,7 @@ class Callbacks:
     ) -> None:
         """`stored` is the `env_attributes` of the run so far."""
         self.tracker, self.is_envpool = tracker, experiment.env.backend == "envpool"
+        self.has_no_attributes = False  # Whether troupe plays the env's rules in batches
         self.env_attributes: dict[str, Any] = json.loads(stored)
         self.on_env_attributes: Callable[[dict[str, Any]], None] = lambda _: None
         self.wants_stop, self._functions = False, functions
@@ -69,6 +70,8 @@ class Event:
         callbacks = self._callbacks
         if callbacks.is_envpool:
             raise InputError("set_env_attr cannot reach into EnvPool. Remove env.backend.")
+        if callbacks.has_no_attributes:
+            raise InputError("set_env_attr cannot reach into a game, or Shock for two.")
         try:
             value = json.loads(json.dumps(value, default=lambda each: each.tolist()))
         except (AttributeError, TypeError, ValueError) as error:

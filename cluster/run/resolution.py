@@ -35,6 +35,7 @@ from cluster.run.seating import (
     refuse_what_teams_lack,
     seats_by_policy,
     with_opponents,
+    with_past_share,
 )
 from learner.algorithms import find_algorithm
 from learner.protocol import AlgorithmSettings, Plan, ReplayNeeds, Setup
@@ -131,7 +132,15 @@ def resolve(
     if given.cluster.address == "serial" and learner.count > 1:
         computing["cuda_graphs"] = False  # A process can record only one at a time.
     computing["dataset"] = _dataset(given, policy)
-    setup = Setup(algorithm, source, spec, given.seed, int(actors.envs), league=league, **computing)
+    setup = Setup(
+        algorithm,
+        source,
+        spec,
+        given.seed,
+        int(actors.envs),
+        league=with_past_share(league),
+        **computing,
+    )
     follows = given.cluster.is_joined and given.actors.count == "auto" and plan.copies
     most_actors = (plan.useful_actors(setup.copies) or MAX_ACTORS) if follows else 0
     _require_room(experiment, plan, policy)
@@ -173,6 +182,8 @@ def _dataset(given: Experiment, policy: Policy) -> Dataset | None:
             "or airl."
         )
     if not given.data:
+        if keys := algorithm.keys_for_a_dataset():
+            raise InputError(f"algorithm.{keys[0]} would be ignored without data.path. Set that.")
         if algorithm.takes_dataset not in ("never", "may"):
             raise InputError(
                 f"{algorithm.name} learns from demonstrations. Set data.path to a Minari dataset. "

@@ -1,5 +1,6 @@
 """Resolving what is particular to games and to envs with several agents."""
 
+import itertools
 import reprlib
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -53,13 +54,18 @@ def league_of(given: Experiment, seats: Seats, is_game: bool) -> LeagueSettings 
         )
     is_contest = seats.side_count > 1 if is_game else seats.side_count == 2 and seats.is_zero_sum
     league = given.league or (LeagueSettings() if is_contest else None)
-    if league and league.past_share == "auto":
-        league = league.model_copy(update={"past_share": _PAST_SHARES[league.opponents]})
     if league and league.exploiters and league.opponents == "latest":
         raise InputError(
             "league.exploiters would be ignored, since the main agent would never train against "
             "them. Set league.opponents=prioritized."
         )
+    return league
+
+
+def with_past_share(league: LeagueSettings | None) -> LeagueSettings | None:
+    """The stored settings keep `auto`, so that it follows a change of `opponents`."""
+    if league and league.past_share == "auto":
+        return league.model_copy(update={"past_share": _PAST_SHARES[league.opponents]})
     return league
 
 
@@ -82,11 +88,12 @@ def with_opponents(given: Experiment, source: EnvSource, has_league: bool) -> En
 def seats_by_policy(settings: AgentSettings, seats: Seats) -> dict[str, list[int]]:
     groups: dict[str, list[int]] = {}
     if settings.policies == "auto":
+        alike: dict[tuple[str, str], list[int]] = {}
         for seat, agent in enumerate(seats.names):
-            name = stem(agent)
-            while name in groups and seats.spaces[groups[name][0]] != seats.spaces[seat]:
-                name = agent if name == stem(agent) else f"{name}+"
-            groups.setdefault(name, []).append(seat)
+            alike.setdefault((stem(agent), repr(seats.spaces[seat])), []).append(seat)
+        for (name, _), own in alike.items():
+            numbered = (f"{name}_kind{n}" for n in itertools.count(2))
+            groups[next(n for n in itertools.chain([name], numbered) if n not in groups)] = own
         return groups
     for name, patterns in settings.policies.items():
         groups[name] = _matching(name, [patterns] if isinstance(patterns, str) else patterns, seats)

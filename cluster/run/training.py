@@ -9,6 +9,7 @@ from functools import partial
 
 import torch
 
+from actors.envs.vec_env import is_batched
 from actors.errors import InputError, RunError
 from actors.process import compute_threads
 from cluster import credentials
@@ -73,6 +74,7 @@ def run_training(
     if experiment.eval.mode != "auto":
         tracker.mode = experiment.eval.mode
     callbacks = Callbacks(functions, experiment, tracker, before.get("env_attributes", "{}"))
+    callbacks.has_no_attributes = is_batched(resolved.setup.source)
     if not resolved.most_actors:
         copies = int(experiment.actors.count) * resolved.setup.copies
         tracker.cover(experiment.algorithm.scored_envs(copies))

@@ -20,6 +20,9 @@ class Magnet:
         """`twin` is another policy of the same spec. It is not saved, and starts as the policy."""
         self._policy, self._twin, self._weight, self._share = policy, twin, weight, 1.0
 
+    def catch_up(self) -> None:
+        self._share = 1.0
+
     @torch.no_grad()
     def see(self, batch: Batch) -> dict[str, Any]:
         """It changes the batch's rewards."""

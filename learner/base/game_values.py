@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from actors.agent import Arrays
+from actors.envs.probe import EnvFacts
 from actors.errors import InputError
 from actors.games.game import OVER, States
 from actors.policies.base import PolicySpec
@@ -42,6 +43,15 @@ class ValueSettings(SelfPlaySettings, Transferring):
     def unused_keys(self) -> dict[str, str]:
         keys = dict.fromkeys(("gamma", "scale_rewards"), "an env that has rewards")
         return super().unused_keys() | keys
+
+    def check_env(self, facts: EnvFacts) -> None:
+        super().check_env(facts)
+        if facts.source.game and not facts.source.game.observes_chance:
+            raise InputError(
+                f"{self.name} judges positions in which chance is still to act, and there the "
+                f"observation() of {facts.source.settings.id} fails or has another shape. Let it "
+                "work there too, or use alphazero."
+            )
 
     def policy_options(self) -> dict[str, Any]:
         return {"search": {"depth": getattr(self, "depth", None)}}
@@ -110,11 +120,7 @@ class ValueLearner(BatchLearner[ValueSettings]):
     policy: ValuePolicy
 
     def make_source(self, setup: Setup[Any]) -> PacketQueue:
-        self._packet_steps = setup.copies * self.settings.unroll
         return PacketQueue(self.policy, 1, max_lag=None)
-
-    def steps_of(self, batch: Batch) -> float:
-        return self._packet_steps
 
     def learn_from(self, batch: Batch) -> dict[str, Any]:
         metrics: dict[str, Any] = {}

@@ -88,10 +88,6 @@ class BatchLearner[S]:
         """In place of `loss`: run the backward pass, and return metrics."""
         raise NotImplementedError(f"{type(self).__name__} needs a loss or a learn_from.")
 
-    def steps_of(self, batch: Batch) -> float:
-        """The env steps that an update on it stands for, in the running average of the weights."""
-        return batch["valid"].numel()
-
     def train(self, batch: Batch, trainer: str = "policy") -> dict[str, Any]:
         """One gradient step on `loss`."""
         return self.trainers[trainer].train(batch, self._begin_step())
@@ -161,9 +157,19 @@ class BatchLearner[S]:
             for addon in (*self.addons.values(), *self._magnet):
                 metrics |= addon.see(batch)
             metrics |= self.learn_from(batch)
-        self._update_average(self.steps_of(batch) if self._average_steps else 0)
-        self.version, self._batch = self.version + 1, None
-        return self._metrics_reader.read(self.source.done(metrics))
+        self.version, self._batch, steps_before = self.version + 1, None, self.trained_steps
+        metrics = self.source.done(metrics)
+        self._update_average(self.trained_steps - steps_before)
+        return self._metrics_reader.read(metrics)
+
+    def forget_earlier_weights(self) -> None:
+        """Call it when the policy's have been replaced."""
+        self.policy.average = None
+        for trainer in self.trainers.values():
+            for moment in trainer.optimizer.state_dict().values():
+                moment.zero_()
+        for magnet in self._magnet:
+            magnet.catch_up()
 
     def drop_gradients(self) -> None:
         """Those of a gradient step that was cut short."""
@@ -228,7 +234,7 @@ class BatchLearner[S]:
         self._stepped_at = self.version
         return self.trained_steps
 
-    def _update_average(self, steps: float) -> None:
+    def _update_average(self, steps: int) -> None:
         policy = self.policy
         share = _CIRCLING_SHARE if self._magnet else _MOST_AVERAGED_SHARE
         span = min(self._average_steps, share * self.trained_steps)

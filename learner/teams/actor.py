@@ -71,10 +71,10 @@ class TeamActor:
         actor_watch.lap("learning")
         with reusing_lowered_weights():
             for _ in range(_PATIENCE * self._unroll * self._envs.acting.shape[1]):
-                episodes += self._step()
-                steps += len(self._ids)
                 if any(streams.is_full for streams in self._streams):
                     break
+                episodes += self._step()
+                steps += len(self._ids)
         packets = [replace(part.collect(task), steps=steps) for part in self._parts]
         return Packet(
             self._version, steps, episodes, Played(packets, self._matchmaker.take_results())
@@ -98,13 +98,14 @@ class TeamActor:
         return episodes
 
     def _end(self, ids: Any) -> list[Episode]:
-        returns, lengths = self._returns[ids], self._lengths[ids].tolist()
+        returns = np.where(self._envs.has_appeared[ids], self._returns[ids], np.nan)
+        lengths = self._lengths[ids].tolist()
         self._matchmaker.note(ids, returns)
-        means = [returns[:, seats].mean(1).tolist() for seats in self._groups.values()]
+        means = [lineups.mean_return(returns[:, seats]).tolist() for seats in self._groups.values()]
         infos: list[Any] = [
             dict(zip(self._groups, row, strict=True)) for row in zip(*means, strict=True)
         ]
-        scores = returns.mean(1) if self._groups else returns[:, 0]
+        scores = lineups.mean_return(returns) if self._groups else returns[:, 0]
         self._start(ids)
         return list(map(Episode, scores.tolist(), lengths, infos or [None] * len(ids), strict=True))
 

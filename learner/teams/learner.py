@@ -133,20 +133,15 @@ class TeamLearner:
         steps, size = self.trained_steps, len(self.policy.names)
         self._snapshot_at = steps, self.version
         league.add(self.policy.export(), "main", steps)
+        starts = [each.params.arrays for each in league.snapshots.values() if each.kind == "main"]
         for n, (record, age) in enumerate(self._exploiters):
             has_won = record.games >= _ENOUGH_GAMES and record.score >= _EXPLOITED
             self._exploiters[n] = record, age + 1
             if has_won or age + 1 >= _EXPLOITER_LIFE:
-                team, starts = (
-                    self._teams[n + 1],
-                    [s for s in league.snapshots.values() if s.kind == "main"],
-                )
-                start = starts[self._rng.integers(len(starts))].params.arrays
-                league.add(team.export(), "exploiter", steps, record.lead)
-                team.load(start)
+                league.add(self._teams[n + 1].export(), "exploiter", steps, record.lead)
+                self._teams[n + 1].load(starts[self._rng.integers(len(starts))])
                 for part in self._parts[(n + 1) * size : (n + 2) * size]:
-                    for moment in part.trainers["policy"].optimizer.state_dict().values():
-                        moment.zero_()
+                    part.forget_earlier_weights()
                 self._exploiters[n] = Record(), 0
         self._setup.log_league(league.line(steps))
 

@@ -36,7 +36,7 @@ class Matchmaker:
         self._guest_of, self._side = np.full(setup.copies, _NOBODY), np.zeros(setup.copies, int)
         self._results: dict[tuple[int, int], NDArray] = defaultdict(lambda: np.zeros(2))
         if setup.league:
-            players += policy_lineup(main, envs, "sampled", rng).players
+            players += policy_lineup(main, envs, "sampled", rng, is_live=True).players
 
     def invite(self, snapshots: Sequence[Params]) -> None:
         """A guest plays its episodes out, so a snapshot may find no place."""
@@ -94,5 +94,7 @@ class Matchmaker:
             return None
         self._guests.append(guest := self._setup.new_policy())
         self._numbers.append(_NOBODY)
-        self._players += policy_lineup(guest, self._envs, "sampled", self._rng).players
+        self._players += policy_lineup(
+            guest, self._envs, "sampled", self._rng, is_live=True
+        ).players
         return len(self._guests) - 1

@@ -9,9 +9,11 @@ import troupe
 from cluster.metrics.prometheus import _families
 from cluster.metrics.tracker import Tracker
 from cluster.pool.protocol import serve
+from cluster.run.resolution import resolve
 from cluster.run_folder import RunFolder
 from learner.protocol import LeagueSettings
 from learner.teams.league import League
+from troupe import yaml_reader
 from troupe.status import read_status
 
 
@@ -68,7 +70,7 @@ def test_a_league_with_an_exploiter_is_bounded_is_shown_and_survives_a_resume():
     assert troupe.match(run.path, "random", 200).points > 0.75
     newest = history[-1]["snapshots"][-1]["number"]
     assert 0.4 < troupe.match(run.path, f"snapshot:{newest}", 50).points < 0.7
-    troupe.resume(run.path, {"stop.steps": 3700, "eval.episodes": 20})
+    troupe.resume(run.path, {"stop.steps": 3700, "eval": {"episodes": 20, "every_steps": 200}})
     later = lines(run.path, "league")
     assert later[: len(history)] == history
     before, after = (line["snapshots"] for line in later[len(history) - 1 :][:2])
@@ -80,6 +82,15 @@ def test_a_league_with_an_exploiter_is_bounded_is_shown_and_survives_a_resume():
     samples = [sample[:3] for family in _families(tracker) for sample in family.samples]
     assert ("troupe_league_rating", {}, 5.0) in samples
     assert ("troupe_policy", {"policy": "a/b c", "key": "entropy"}, 1.0) in samples
+
+
+def test_exploiters_outnumber_a_small_league_that_a_resume_has_turned_on():
+    run = train("run", team("Hands", steps=200))
+    league = {"opponents": "prioritized", "exploiters": 3, "size": 2, "snapshot_every_steps": 1}
+    troupe.resume(run.path, {"league": league, "stop.steps": 800})
+    kinds = [[each["kind"] for each in line["snapshots"]] for line in lines(run.path, "league")]
+    assert any("exploiter" in each for each in kinds) and max(map(len, kinds)) == 2
+    assert resolve(yaml_reader.read_config(run.path / "config.yaml")).setup.league.past_share == 0.5
 
 
 def test_with_simultaneous_moves_the_saved_policy_samples_and_stays_near_uniform():

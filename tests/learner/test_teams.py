@@ -6,16 +6,19 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import actor_and_learner, train
+from helpers import actor_and_learner, lines, train
 from pettingzoo.test import parallel_api_test
 from toy_teams import team
 
 import troupe
 from actors.envs import shock_physics as physics
+from actors.envs.seats import Seats, SeatSpaces
 from actors.envs.shock_duel import ShockDuel
 from actors.errors import InputError
+from cluster.config.schema import AgentSettings
 from cluster.pool.protocol import serve
 from cluster.run.resolution import resolve
+from cluster.run.seating import seats_by_policy
 from learner.batches import outcomes_of, to_batch
 from learner.returns import lambda_advantages
 from troupe.experiments import override
@@ -192,3 +195,21 @@ def test_what_cannot_work_is_named(env, more, message):
 def test_a_reward_for_nobody_that_comes_late_is_named_too():
     with pytest.raises(InputError, match="'ghost', an agent that never existed"):
         batches(team("Scripted", stranger_at=40), 6)
+
+
+def test_the_dead_and_the_absent_spoil_neither_the_critic_nor_the_score():
+    run = train("run", team("Scripted", steps=200) | {"agents.critic": "central"})
+    result = troupe.evaluate(run.path, 2)
+    assert (run.score, result.mean, result.by_agent) == (3, 3, {"a": 2, "b": 4})
+
+
+def test_agents_of_one_name_are_grouped_by_their_spaces():
+    spaces = [SeatSpaces({"n": n}, {}, False) for n in (1, 2, 2)]
+    seats = Seats(["robot_0", "robot", "robot_1"], spaces, [0] * 3, False, False)
+    assert seats_by_policy(AgentSettings(), seats) == {"robot": [0], "robot_kind2": [1, 2]}
+
+
+def test_a_callback_sets_an_attribute_of_every_env_and_the_shortest_unroll_is_enough():
+    settings = team("Cues", steps=600) | {"out": "run", "algorithm.unroll": 1, "actors.envs": 8}
+    run = troupe.train(settings, callbacks=[lambda event: event.set_env_attr("spread", 100.0)])
+    assert np.std([line["return"] for line in lines(run.path, "episodes")[-40:]]) > 50

@@ -143,7 +143,8 @@ def record(
             path, folder, episodes, seed, max_length, best=best, mode=mode,
             overrides=experiments.parse_overrides(words or []),
         )  # fmt: skip
-    say(f"Recorded {episodes:,} episodes, with a mean return of {sum(scores) / episodes:.2f}.")
+    mean = sum(scores) / max(1, len(scores))  # A game that ends before any move leaves no record.
+    say(f"Recorded {len(scores):,} episodes, with a mean return of {mean:.2f}.")
     print(folder)
 
 

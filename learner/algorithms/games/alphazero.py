@@ -55,6 +55,10 @@ class AlphaZeroSettings(MCTSSettings):
         keys = dict.fromkeys(("n_step", "gamma", "scale_rewards"), "an env that has rewards")
         return super().unused_keys() | keys
 
+    def keys_for_a_dataset(self) -> list[str]:
+        is_changed = self.imitation_updates != type(self).model_fields["imitation_updates"].default
+        return ["imitation_updates"] * is_changed
+
     def policy_options(self) -> dict[str, Any]:
         return {
             "search": super().policy_options()["search"] | {"rollout_weight": self.rollout_weight}
@@ -115,9 +119,6 @@ class AlphaZeroLearner(BatchLearner[AlphaZeroSettings]):
             self._imitate(self._recorded)
         self._recorded = None
         return super().orders(actors)
-
-    def steps_of(self, batch: Batch) -> float:
-        return self.settings.batch_size / (self.settings.samples_per_insert or 1)
 
     def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
         heads, _ = self.policy(batch["observations"])

@@ -6,7 +6,6 @@ return than is usual from its box.
 
 from typing import Annotated, Any, ClassVar
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -15,6 +14,7 @@ from actors.envs.probe import EnvFacts
 from actors.errors import InputError
 from actors.policies.base import PolicySpec
 from actors.policies.boxes import MOST_EDGES, BoxesPolicy
+from actors.policies.searching import from_mover
 from actors.settings import Count, Positive, Share
 from actors.spaces.actions import ActionCodec
 from learner.base.learner import BatchLearner
@@ -82,7 +82,9 @@ class MenaceActor(SelfPlayActor):
         unroll = self.unroll()
         columns = {"observations": unroll.observations[:-1], "actions": unroll.actions}
         rows = self._backlog.add(unroll, columns | {"players": unroll.extras["players"]})
-        rows["returns"] = np.take_along_axis(rows["returns"], rows.pop("players")[:, None], 1)[:, 0]
+        returns = from_mover(rows["returns"], rows.pop("players"))
+        rivals = returns[:, 1:].max(1) if returns.shape[1] > 1 else 0
+        rows["returns"] = returns[:, 0] - rivals
         return self.packet(unroll, {name: each[None] for name, each in rows.items()})
 
 

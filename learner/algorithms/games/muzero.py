@@ -141,9 +141,6 @@ class MuZeroLearner(BatchLearner[MuZeroSettings]):
     def make_source(self, setup: Setup[MuZeroSettings]) -> ReplaySource:
         return ReplaySource(setup, self.policy, dict, self.rng)
 
-    def steps_of(self, batch: Batch) -> float:
-        return self.settings.batch_size / (self.settings.samples_per_insert or 1)
-
     def loss(self, batch: Batch) -> tuple[Tensor, Batch]:
         policy, settings, depth = self.policy, self.settings, self.settings.model_steps
         steps = {name: each.transpose(0, 1) for name, each in batch.items() if name != "weights"}

@@ -178,6 +178,16 @@ def test_chance_and_three_players_are_served(algorithm):
     assert result.mean == pytest.approx(np.mean(list(result.by_agent.values())))
 
 
+def test_menace_counts_a_win_by_the_others_points():
+    run = train("run", quick("menace", "toy_games:ForPoints", 20_000))
+    assert troupe.match(run.path, "minimax", 20).wins == 10
+
+
+def test_returns_that_are_all_zero_are_no_proof_that_they_cancel():
+    assert source_of("toy_games:Nim").game.is_zero_sum
+    assert not source_of("toy_games:Endless").game.is_zero_sum
+
+
 def test_menace_never_loses_hexapawn_as_the_second_player():
     run = troupe.train("hexapawn-menace", {"cluster.address": "serial", "eval.episodes": 0})
     result = troupe.match(run.path, "minimax", 100)
@@ -219,6 +229,9 @@ def test_a_game_is_scored_against_opponents_and_stops_by_that():
         *[(name, "open_spiel/kuhn_poker", {}, "has hidden information") for name in SEARCHING],
         ("alphazero", "toy_games:Hidden", {}, "has hidden information"),
         ("alphazero", "open_spiel/matrix_rps", {}, "has simultaneous moves"),
+        ("td_lambda", "toy_games:SeesNothingBeforeTheRoll", {}, "chance is still to act"),
+        ("alphazero", "toy_games:Nim", {"algorithm.imitation_updates": 1}, "without data.path"),
+        ("menace", "toy_games:Nim", {"env.kwargs.max_episode_steps": 0}, "a whole number from 1"),
         ("alphazero", "CartPole-v1", {}, "plays games, and CartPole-v1 is none"),
         ("menace", "toy_games:Nim", {"algorithm.name": "dqn"}, "dqn cannot learn a game"),
         ("menace", "toy_games:Nim", {"env.frame_stack": 2}, "env.frame_stack would be ignored"),
