@@ -19,7 +19,7 @@ def decided(result):
 
 def duel(overrides):
     plain = "league={opponents: latest, exploiters: 0}"
-    with train("shock-duel", *overrides) as league, train("shock-duel", plain, *overrides) as other:
+    with train("shockduel", *overrides) as league, train("shockduel", plain, *overrides) as other:
         for name, rival in [("plain self-play", other.folder), ("random", "random")]:
             result = troupe.match(league.folder, rival, 1000)
             print(
@@ -37,7 +37,7 @@ def duel(overrides):
 def snapshots(overrides):
     """On Ray, with networks wide enough for their weights to show in an actor's memory."""
     words = [
-        "shock-duel",
+        "shockduel",
         "network.hidden=[256,256]",
         "algorithm.batch_steps=1024",
         "eval.episodes=0",

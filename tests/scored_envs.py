@@ -66,6 +66,7 @@ class Fragile(Paid):
         self._folder = folder and Path(folder)
 
     def pay(self, action):
+        time.sleep(0 if self._folder else 0.002)  # So that training leaves other tests the CPU
         for fault in ("killed", "hung") if self._folder else ():
             if not (self._folder / fault).exists():
                 (self._folder / fault).touch()

@@ -188,7 +188,7 @@ class PettingZooEnvs:
                     agent
                 )
                 (truncated if goes_on else terminated)[place, seat_of[agent]] = True
-                if not goes_on:  # Its last observation may be anything.
+                if not goes_on:
                     self._seen[env * shape[1] + seat_of[agent]] = None
             actor_watch.steps += 1
         self._mark(ids, acting)
@@ -209,6 +209,8 @@ class PettingZooEnvs:
                 )
         if any(report.terminated.values()) or any(report.truncated.values()):
             present -= {agent for ends in report[2:4] for agent, has in ends.items() if has}
+            for agent in (each for each in seat_of if report.terminated.get(each)):
+                self._seen[first + seat_of[agent]] = None  # Its last observation may be anything.
         self._present[env] = present
         self._on_step()
         return [first + seat_of[agent] for agent in driver.acting() if agent in present]

@@ -70,7 +70,7 @@ class TeamPolicy(Policy):
             make_policy(s, seed, device, precision) for s in specs.values()
         )
         first = next(self.policies())
-        self.observations, self.actions = first.codecs
+        self.observations, self.actions = self.codecs = first.codecs
         self.is_stochastic = first.is_stochastic
 
     @property

@@ -45,6 +45,8 @@ class BatchLearner[S]:
         self.addons: dict[str, Addon] = {}
         self._should_stop = setup.should_stop
         self._average_steps = getattr(setup.settings, "average_steps", None) or 0
+        # Whether each of a batch's rows is one step of an env, as the average of the weights counts
+        self._has_env_rows = bool(self._average_steps) and not (setup.source.seats or setup.replay)
         if isinstance(setup.settings, UnrollSettings):
             self._switch_on_addons(setup.settings)
         self.addons = self.make_addons(setup) | self.addons
@@ -159,7 +161,8 @@ class BatchLearner[S]:
             metrics |= self.learn_from(batch)
         self.version, self._batch, steps_before = self.version + 1, None, self.trained_steps
         metrics = self.source.done(metrics)
-        self._update_average(self.trained_steps - steps_before)
+        steps = batch["valid"].numel() if self._has_env_rows else self.trained_steps - steps_before
+        self._update_average(steps_before, max(0, steps))
         return self._metrics_reader.read(metrics)
 
     def forget_earlier_weights(self) -> None:
@@ -234,10 +237,10 @@ class BatchLearner[S]:
         self._stepped_at = self.version
         return self.trained_steps
 
-    def _update_average(self, steps: int) -> None:
+    def _update_average(self, steps_before: int, steps: int) -> None:
         policy = self.policy
         share = _CIRCLING_SHARE if self._magnet else _MOST_AVERAGED_SHARE
-        span = min(self._average_steps, share * self.trained_steps)
+        span = min(self._average_steps, share * steps_before)
         if span <= steps:
             policy.average = None
         elif policy.average is None:

@@ -90,7 +90,8 @@ def test_unlike_agents_learn_their_own_tasks_and_are_scored_by_name(algorithm):
     assert ("policy/pointer/value_loss" in run.metrics) == (algorithm != "pqn")
     picker = troupe.load_policy(run.path, agent="picker_1")
     assert [picker.act(cue, [1, 1, 0]) for cue in (0, 1)] == [0, 1]
-    assert troupe.resume(run.path, {"stop.steps": 2200}).metrics["updates"] > run.metrics["updates"]
+    resumed = troupe.resume(run.path, {"stop.steps": 2200, "eval.episodes": 5})
+    assert resumed.metrics["updates"] > run.metrics["updates"] and resumed.evaluation["mean"] > 3.5
 
 
 def test_each_agent_has_a_memory_of_its_own():

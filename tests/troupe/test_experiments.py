@@ -188,22 +188,18 @@ def test_the_batch_is_the_same_on_any_machine(cores, monkeypatch):
 
 @pytest.mark.parametrize("name", recipes())
 def test_every_recipe_resolves(name):
-    task, _, algorithm = name.partition("-")
+    historic = {"td-gammon": "backgammon-td_lambda", "alphago": "connectfour-alphazero"}
+    historic["cartpole-boxes"] = "cartpole-menace"
+    task, _, algorithm = historic.get(name, name).partition("-")
     tree = experiments.load(name)[0]
     if task == "lunarlander" and not importlib.util.find_spec("Box2D"):
         # Box2D needs a compiler, so the recipe's other settings are tried on an env without it.
         assert tree["env"]["id"] in gymnasium.registry
         task, tree = "cartpole", experiments.override(tree, {"env.id": "CartPole-v1"})
     if "data" in tree or "expert" in tree["algorithm"]:  # As the recipe's comment says
-        expert = troupe.train(
-            task,
-            {
-                "cluster.address": "serial",
-                "stop.steps": 1,
-                "eval.episodes": 0,
-                "out": f"runs/{task}-expert",
-            },
-        )
+        quick = {"cluster.address": "serial", "stop": {"updates": 1}, "eval.episodes": 0}
+        quick |= {"actors.envs": 16, "replay.min_size": 1} if name == "alphago" else {}
+        expert = troupe.train(task, quick | {"out": f"runs/{task}-expert"})
         troupe.record(expert.path, f"data/{task}", episodes=2)
     experiment = resolve(tree).experiment
     assert task.replace("atari", "ale/") in experiment.env.id.lower()

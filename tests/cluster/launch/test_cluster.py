@@ -85,7 +85,7 @@ def test_a3c_follows_its_nodes_and_comes_home(lab):
         (lab.folder / "shipped.py").touch()
     more = words({"cluster.runtime_env": runtime_env, "actors.cpus": 0.5})
     more.append("network.hidden=[192, 192]")  # So large that each node averages its gradients
-    more.append("env.kwargs.sleep_s=0.005")  # It runs for a minute, and must leave others the CPU.
+    more.append("env.kwargs.sleep_s=0.015")  # It runs for a minute, and must leave others the CPU.
     submitted = lab.troupe("submit", lab.file, *experiment("a3c", NAME), *more, env={"KEY": "hush"})
     assert submitted.stdout == f"{NAME}\n"
     run, there = lab.run_folder(NAME), ("--cluster", lab.file)

@@ -162,7 +162,7 @@ def test_learners_that_cannot_be_used_are_refused(tmp_path, algorithm, more, mes
 
 
 def test_on_ray_they_keep_to_loopback_and_a_killed_one_is_replaced(tmp_path):
-    settings = tiny("impala", "Cue", 10**9) | {"learner.count": 2, "out": "run"}
+    settings = tiny("impala", "Cue", 10**9, sleep_s=0.001) | {"learner.count": 2, "out": "run"}
     driver = start(
         tmp_path, "train", *words(settings | {"cluster.address": "local", "actors.count": 1})
     )

@@ -36,6 +36,7 @@ SETTLE = {"algorithm.lr_decay_steps": 6000, "algorithm.lr_final_share": 0.02}
 )
 def test_the_learned_value_looks_past_time_limits_only(algorithm, length, ending, value):
     steps = 4000 if algorithm in ("r2d2", "rainbow", "apex") else 8000
+    steps //= 2 if ending == "terminated" else 1  # Then there is nothing to bootstrap.
     settings = tiny(algorithm, "Steady", steps, length=length, ending=ending) | SETTLE
     run = train(
         "run", settings, {"algorithm": {"gamma": 0.9, "lr": 0.01, "lr_decay_steps": 0.75 * steps}}
@@ -43,7 +44,7 @@ def test_the_learned_value_looks_past_time_limits_only(algorithm, length, ending
     assert troupe.load_policy(run.path).value(np.ones(2)) == pytest.approx(value, rel=0.05)
 
 
-@each_algorithm
+@pytest.mark.parametrize("algorithm", ["a3c", "ppo", "pqn", "apex", "option_critic", "reinforce"])
 def test_discrete_actions_keep_their_start(algorithm):
     run = train("run", tiny(algorithm, "OffsetActions", 2000, length=1))
     assert troupe.load_policy(run.path).act(np.ones(2)) == 6

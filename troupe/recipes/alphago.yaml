@@ -1,6 +1,6 @@
 # Connect Four as AlphaGo learned Go: from recorded games, with rollouts.
-# First: troupe record RUN connect4-games --episodes 2000
+# First: troupe record RUN data/connectfour --episodes 2000
 env: {id: troupe/ConnectFour-v0}
-data: {path: connect4-games}
+data: {path: data/connectfour}
 algorithm: {name: alphazero, root: puct, simulations: 64, rollout_weight: 0.5}
 stop: {seconds: 600}
