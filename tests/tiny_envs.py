@@ -164,8 +164,8 @@ class Cue(Steady):
         "text": (spaces.Text(3), str),
     }
 
-    def __init__(self, space="far", length=1):
-        super().__init__(length)
+    def __init__(self, space="far", length=1, sleep_s=0.0):
+        super().__init__(length, sleep_s=sleep_s)
         self.observation_space, self.show = self.SPACES[space]
 
     def observe(self):
