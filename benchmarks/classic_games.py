@@ -14,7 +14,12 @@ def against_minimax(train):
         print(f"{recipe}: {troupe.match(train(recipe, {}), 'minimax', 1000).summary()}", flush=True)
 
 
-def treestrap(train, games=1000):
+def treestrap(train):
+    for games in (250, 1000):
+        after_equal_games(train, games)
+
+
+def after_equal_games(train, games):
     def stop(event):
         if event.metrics["episodes"] >= games:
             event.stop()

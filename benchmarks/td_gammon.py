@@ -109,5 +109,6 @@ if __name__ == "__main__":
     with train("td-gammon", *arguments.overrides) as result:
         last, share = result.metrics[-1], wins_against_gnubg(result.folder, arguments.games)
         rate, error = result.rate("episodes"), (share * (1 - share) / arguments.games) ** 0.5
-    print(f"{last['episodes']:,} games, {rate / os.process_cpu_count():,.0f} a second on each core")
+    cores = 1 if "cluster.address=serial" in arguments.overrides else os.process_cpu_count()
+    print(f"{last['episodes']:,} games, {rate / cores:,.0f} a second on each core")
     print(f"wins against gnubg: {share:.1%} ± {error:.1%}")

@@ -27,6 +27,7 @@ class GameFacts:
     shape: tuple[int, ...]
     is_zero_sum: bool
     max_return: float  # In size; at least 1
+    has_one_view: bool  # Whether the observation is the same whoever moves
     has_chance: bool
     observes_chance: bool  # Whether observation() works while chance is to act
     secrecy: str | None  # What a player cannot see, in words
@@ -187,6 +188,7 @@ def probe_game(name: str, new_game: Callable[[], Game]) -> GameFacts:
         shape=shape,
         is_zero_sum=bool(getattr(first, "is_zero_sum", is_zero_sum)),
         max_return=float(getattr(first, "max_return", 0) or np.abs(returns).max(initial=1)),
+        has_one_view=bool(getattr(first, "has_one_view", False)),
         has_chance=any(view.chances for view in prober.views),
         observes_chance=prober.observes_chance,
         secrecy="simultaneous moves" if getattr(first, "has_simultaneous_moves", 0) else secrecy,

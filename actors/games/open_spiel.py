@@ -119,6 +119,7 @@ class OpenSpielGame:
     players = property(lambda self: self._setting.game.num_players())
     has_hidden_information = property(lambda self: self._setting.is_hidden)
     has_simultaneous_moves = property(lambda self: self._setting.is_simultaneous)
+    has_one_view = property(lambda self: self._setting.marks is not None)
     is_zero_sum = property(lambda self: self._setting.is_zero_sum)
 
     def batch_rules(self, name: str, features: int) -> OpenSpielRules:

@@ -52,7 +52,7 @@ class PolicySpec:
     log_std_init: float = LOG_STD_INIT
     takes_parts: bool = False  # Whether the user's network gets an observation's parts by key
     options: dict[str, Any] = field(default_factory=dict)  # For any other head
-    game: dict[str, Any] = field(default_factory=dict)  # Its players, is_zero_sum and max_return
+    game: dict[str, Any] = field(default_factory=dict)  # Some of its GameFacts
     # How it searches when it plays. The weights do not depend on that.
     search: dict[str, Any] = field(default_factory=dict, compare=False)
 

@@ -70,6 +70,10 @@ class SearchPolicy(Policy):
         heads = {"action": masked(self.action_head(features), masks)} if "action" in want else {}
         return heads | {"values": self.values(features)}
 
+    def viewers(self, movers: NDArray) -> NDArray:
+        """The players whose values come first."""
+        return movers
+
     def evaluator(self, boards: Boards, want: Collection[str]) -> Evaluate:
         """Unless it is to give "action" logits, those have no columns."""
 
@@ -87,7 +91,7 @@ class SearchPolicy(Policy):
             )
             relative = heads["values"].numpy(force=True)
             outputs = heads["action"].numpy(force=True) if want else relative[:, :0]
-            return outputs, by_seat(relative, movers)
+            return outputs, by_seat(relative, self.viewers(movers))
 
         return evaluate
 
@@ -122,6 +126,10 @@ class ValuePolicy(SearchPolicy):
     def add_heads(self) -> None:
         del self.action_head
         super().add_heads()
+
+    def viewers(self, movers: NDArray) -> NDArray:
+        """A linear evaluator could not tell whose a piece is, if the board is not turned round."""
+        return 0 * movers if self.spec.game["has_one_view"] else movers
 
     def agent(
         self, boards: Any, rng: np.random.Generator, simulations: int | None, explores: bool = False

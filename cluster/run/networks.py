@@ -16,7 +16,7 @@ from cluster.config.validation import did_you_mean
 from learner.protocol import AlgorithmSettings
 
 _AUTO_MAX_PIXELS = 128 * 128
-_GAME_KEYS = "players", "is_zero_sum", "max_return"
+_GAME_KEYS = "players", "is_zero_sum", "max_return", "has_one_view"
 
 
 def resolve_network(

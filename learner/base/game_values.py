@@ -67,6 +67,8 @@ class ValueSettings(SelfPlaySettings, Transferring):
 
 
 class ValueActor(SelfPlayActor):
+    policy: ValuePolicy
+
     def targets(self, unroll: Unroll) -> Targets:
         raise NotImplementedError
 
@@ -76,7 +78,8 @@ class ValueActor(SelfPlayActor):
         rules = self.boards.rules
         turns = rules.turns(states)
         rows: Arrays = {"inputs": rules.observe(states), "valid": turns.kinds != OVER}
-        rows |= {"low": from_mover(low, turns.players), "high": from_mover(high, turns.players)}
+        viewers = self.policy.viewers(turns.players)
+        rows |= {"low": from_mover(low, viewers), "high": from_mover(high, viewers)}
         return self.packet(unroll, {name: each[None] for name, each in rows.items()})
 
 
