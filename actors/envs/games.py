@@ -112,7 +112,7 @@ class GameSeats:
         if any(self.openings) and seeds is not None:
             for place, seed in enumerate(seeds.tolist()):
                 games.rng = np.random.default_rng(seed)
-                games.restart(ids[place : place + 1], games.rng.choice(self.openings))
+                games.restart(ids[place : place + 1], int(games.rng.choice(self.openings)))
         else:
             games.rng = games.rng if seeds is None else np.random.default_rng(seeds)
             games.restart(ids)

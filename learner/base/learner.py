@@ -156,8 +156,10 @@ class BatchLearner[S]:
         self._batch = batch
         metrics: dict[str, Any] = {"lr": self.lr}
         with suppress(Abandoned):  # The gradient steps that it has made are kept.
-            for addon in (*self.addons.values(), *self._magnet):
+            for addon in self.addons.values():
                 metrics |= addon.see(batch)
+            for magnet in self._magnet:
+                metrics |= magnet.see(batch)
             metrics |= self.learn_from(batch)
         self.version, self._batch, steps_before = self.version + 1, None, self.trained_steps
         metrics = self.source.done(metrics)
