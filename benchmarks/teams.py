@@ -8,6 +8,7 @@ import os
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import peer_runs
@@ -75,6 +76,7 @@ def tag(overrides):
 
 def agents(overrides):
     """On an env whose own cost for each agent stays the same."""
+    os.chdir(Path(__file__).parent)  # Where that env is
     words = (
         "env.id=plain_teams:Crowd",
         "algorithm.name=ppo",
