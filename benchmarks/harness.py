@@ -27,7 +27,7 @@ PEERS = {
     # RLlib itself comes with Ray.
     "rllib": "dm-tree lz4 opencv-python-headless ormsgpack pandas pyarrow",
     "sample_factory": "sample-factory==2.1.1 envpool==0.8.4 shimmy==0.2.1",
-    "sb3": "stable-baselines3==2.9.*",
+    "sb3": "stable-baselines3==2.9.* highway-env",
     "sbx": "sbx-rl",
 }
 

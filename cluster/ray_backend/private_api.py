@@ -1,11 +1,13 @@
 """Every use of what Ray does not promise to keep. Read it again on each upgrade of Ray."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
-from ray._private import ray_constants
+from ray._private import ray_constants, services
+from ray._private.node import Node
 from ray._private.services import canonicalize_bootstrap_address_or_die as find_address
 from ray._private.state import available_resources_per_node
 from ray.experimental.internal_kv import _internal_kv_del as kv_delete
@@ -14,12 +16,40 @@ from ray.experimental.internal_kv import _internal_kv_put as kv_put
 
 __all__ = ["available_resources_per_node", "find_address", "kv_delete", "kv_get", "kv_put"]
 
+_WORKER_FLAG = "--python_worker_command="
+# The raylet insists on two agents that last as long as it does. These only wait for its pipe.
+_NO_AGENTS = [
+    *(f"--{name}_agent_command=sh -c cat" for name in ("dashboard", "runtime_env")),
+    *(f"--{name}_port=-1" for name in ("metrics_agent", "metrics_export", "runtime_env_agent")),
+    "--dashboard_agent_listen_port=-1",
+]
 
-def as_on_a_laptop() -> AbstractContextManager[Any]:
+
+@contextmanager
+def as_on_a_laptop(launcher: list[str]) -> Iterator[None]:
+    """Within it, Ray starts only what runs actors, and starts each worker through `launcher`."""
     # These two are read when Ray is imported, which the user's program may have done already.
     ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    # With ray[default] installed, Ray would spend seconds on agents that serve nothing.
-    return patch("ray._private.utils.get_dashboard_dependency_error", ImportError)
+    start = services.start_ray_process
+
+    def start_lean(command: list[str], kind: str, **options: Any) -> Any:
+        if kind == ray_constants.PROCESS_TYPE_RAYLET:
+            worker = next(word for word in command if word.startswith(_WORKER_FLAG))
+            # Its first two words only run the rest in a runtime env, and there is none.
+            words = [word for word in shlex.split(worker)[2:] if word not in ("-S", "-s")]
+            command = [*command, _WORKER_FLAG + shlex.join([*launcher, *words]), *_NO_AGENTS]
+        elif kind == ray_constants.PROCESS_TYPE_LOG_MONITOR:  # It passes on what the envs print.
+            command = [*launcher, *(word for word in command[1:] if word != "-u")]
+        return start(command, kind, **options)
+
+    with (
+        patch.object(services, "start_ray_process", start_lean),
+        patch.object(Node, "start_api_server"),
+        patch.object(Node, "start_monitor"),
+        # With ray[default] installed, Ray would import its dashboard to see whether it could.
+        patch("ray._private.utils.get_dashboard_dependency_error", ImportError),
+    ):
+        yield
 
 
 def validate_cluster_file(config: dict[str, Any]) -> None:

@@ -1,11 +1,9 @@
 """Starting a private Ray, or joining the user's cluster. Ray is imported only from here on."""
 
 import logging
-import os
 import secrets
 import signal
 import site
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -14,6 +12,7 @@ from pathlib import Path
 
 from actors.errors import InputError
 from cluster.environment import environment
+from cluster.ray_backend.fork_server import fork_server
 
 # Ray keeps the first token that a process reads, so all of its private clusters share one.
 _TOKEN = secrets.token_hex(32)
@@ -29,6 +28,7 @@ _PRIVATE = {
     "RAY_process_group_cleanup_enabled": "true",
     # By default a learner that never waits would leave the actors hardly any time.
     "RAY_worker_niceness": "0",
+    "RAY_enable_pipe_based_agent_to_parent_health_check": "true",
     "RAY_enable_metrics_collection": "false",
     "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(2 << 30),
 }
@@ -46,11 +46,12 @@ def _deaf_to_hangups() -> Iterator[None]:
 
 @contextmanager
 def private_ray(
-    cpus: int, gpus: int = 0, resources: dict[str, float] | None = None
+    cpus: int, gpus: int = 0, resources: dict[str, float] | None = None, is_fresh: bool = False
 ) -> Iterator[str]:
     """A Ray that listens on loopback only, demands a token and sends nothing out.
 
     Like `joined_ray`, it gives the address at which actors can reach this process.
+    `is_fresh` is the fork server's.
     """
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         raise InputError(
@@ -60,25 +61,21 @@ def private_ray(
     with ExitStack() as stack:
         # Not under TMPDIR: Ray's socket paths must stay short.
         home = Path(stack.enter_context(tempfile.TemporaryDirectory("", "troupe-", "/tmp", True)))
-        program = [sys.executable, "-P", str(Path(__file__).with_name("cleanup.py"))]
-        program += [str(os.getpid()), str(home)]
-        cleanup = stack.enter_context(subprocess.Popen(program, start_new_session=True))
-        stack.callback(cleanup.kill)
         (home / "token").touch(0o600)
         (home / "token").write_text(_TOKEN)
         # Ray asks cloud metadata addresses where it runs, unless it finds this file in its home.
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         token = {"RAY_AUTH_TOKEN_PATH": str(home / "token")}
         stack.enter_context(environment({**_ALWAYS, **_PRIVATE, **token}))
+        launcher = stack.enter_context(fork_server(home, is_fresh))
         import ray
 
         from cluster.ray_backend import private_api
 
-        stack.enter_context(private_api.as_on_a_laptop())
         stack.callback(ray.shutdown)
         # Ray puts the working folder first on its workers' path, ahead of our packages.
         own_home = environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()})
-        with own_home, chdir(home), _deaf_to_hangups():
+        with own_home, chdir(home), _deaf_to_hangups(), private_api.as_on_a_laptop(launcher):
             ray.init(
                 address="local",
                 num_cpus=cpus,

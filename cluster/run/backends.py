@@ -25,7 +25,8 @@ def open_cluster(experiment: Experiment, stack: ExitStack) -> str | None:
         return stack.enter_context(joined_ray(address))
     # Ray starts a process ahead of time for each CPU that it is told of.
     processes = max(1, int(actors.count)) + experiment.learner.count - 1
-    return stack.enter_context(private_ray(processes, gpu_count() if actors.gpus else 0))
+    gpus, has_variables = gpu_count() if actors.gpus else 0, experiment.cluster.runtime_env.env_vars
+    return stack.enter_context(private_ray(processes, gpus, is_fresh=bool(has_variables)))
 
 
 def training_options(resolved: Resolved) -> dict[str, Any]:

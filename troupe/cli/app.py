@@ -65,7 +65,7 @@ def _report(run: Run) -> None:
 @harmless_output()
 def train(words: ExperimentWords = None, or_resume: OrResume = False) -> None:
     """Train an experiment, and print its run folder."""
-    with running():
+    with running(may_start_ray=True):
         from troupe import api, experiments
 
         run = api.train(
@@ -91,7 +91,7 @@ def resume(
         return cluster_commands.resume(path, words or [], cluster, down_when_done, dry_run)
     if down_when_done or dry_run:
         raise typer.BadParameter("--down-when-done and --dry-run go with --cluster.")
-    with running():
+    with running(may_start_ray=True):
         from troupe import api, experiments
 
         run = api.resume(path, experiments.parse_overrides(words or []), started=_STARTED)

@@ -39,11 +39,14 @@ def say(text: str) -> None:
 
 
 @contextmanager
-def running() -> Iterator[None]:
+def running(may_start_ray: bool = False) -> Iterator[None]:
     """Load troupe, keep stdout for results, and turn failures into messages and exit statuses."""
     find_users_modules()
+    from cluster.ray_backend.fork_server import fork_early
     from cluster.signals import Interrupted
 
+    if may_start_ray:
+        fork_early()
     try:
         with reporting_errors(), redirect_stdout(sys.stderr):
             yield
