@@ -5,6 +5,7 @@ import itertools
 import tempfile
 import time
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -130,9 +131,8 @@ def report_rates(capacity, packets, policy, their_inserts, their_samples):
     with service(capacity) as (client, in_redis, in_server):
         fill(client, packets, capacity)
         full, turns = (in_redis(), in_server()), itertools.cycle(packets)
-        fetcher = Prefetcher(
-            client, BATCH, lambda w: to_transitions(w, STACK, 0.99), policy, is_serial=False
-        )
+        decode = partial(to_transitions, frame_stack=STACK, gamma=0.99)
+        fetcher = Prefetcher(client, BATCH, decode, policy, False, 1, is_uniform=False)
         inserts, samples = rate(lambda: insert(client, next(turns))), rate(lambda: sample(fetcher))
         fill(client, packets, 10**6)
         print(

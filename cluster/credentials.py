@@ -13,12 +13,10 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import unquote
 
-import redis
-
 from actors.arguments import REFERENCE, SENT_PREFIX, expand, variable
 from actors.errors import InputError, RunError
 from cluster.environment import environment
-from replay_server.stores import check_url, without_password
+from replay_server.stores import check_url, parse_url, without_password
 
 type Tree = dict[str, Any]
 type Path = tuple[str | int, ...]
@@ -89,7 +87,7 @@ def _lift_redis_password(tree: Tree) -> tuple[Tree, dict[str, str]]:
         with suppress(ValueError):
             for url in urls:
                 check_url(url, "")
-            (password,) = {redis.connection.parse_url(url).get("password") for url in urls}
+            (password,) = {parse_url(url).get("password") for url in urls}
             name = tree["replay"].get("redis_password_env", REDIS_PASSWORD)
             if password and isinstance(name, str):
                 bare = _map_text(given, lambda url, _: without_password(url))

@@ -6,10 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-import redis
 from grpc import StatusCode
-from redis.backoff import ConstantBackoff
-from redis.retry import Retry
 
 from replay_server.errors import ReplayError
 
@@ -59,11 +56,17 @@ def without_password(url: str) -> str:
     return f"{scheme}://{user}{':@' if user else ''}{place}{'?' if options else ''}{options}"
 
 
+def parse_url(url: str) -> dict[str, Any]:
+    import redis  # Here and below, since it would add a tenth of a second to every run's start.
+
+    return redis.connection.parse_url(url)
+
+
 def check_url(url: str, name: str) -> None:
     """Raise a ValueError that does not repeat the URL, which may hold a password."""
     with suppress(ValueError):
         parts = urlsplit(url)
-        redis.connection.parse_url(url)
+        parse_url(url)
         if url.count("@") == parts.netloc.count("@"):
             _ = parts.port  # Raises unless it is a number.
             return
@@ -77,6 +80,9 @@ class RedisStore:
     """Keeps to keys under a prefix of its own, and never touches another."""
 
     def __init__(self, url: str, password: str | None = None, space: str | None = None) -> None:
+        import redis.backoff
+        import redis.retry
+
         try:
             check_url(url, "The Redis URL")
         except ValueError as error:
@@ -85,7 +91,8 @@ class RedisStore:
         self.prefix = f"troupe:{space or secrets.token_hex(6)}:".encode()
         self._note = self.prefix + b"note:"
         # Every command here may safely run twice.
-        options: dict[str, Any] = {"retry": Retry(ConstantBackoff(0.05), 1), "protocol": 2}
+        retry = redis.retry.Retry(redis.backoff.ConstantBackoff(0.05), 1)
+        options: dict[str, Any] = {"retry": retry, "protocol": 2}
         with self._reporting():
             self._redis = redis.Redis.from_url(
                 url, password=password, socket_timeout=_TIMEOUT_S, **options
@@ -161,6 +168,8 @@ class RedisStore:
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
+        import redis
+
         try:
             yield
         except (redis.AuthenticationError, redis.exceptions.NoPermissionError) as error:

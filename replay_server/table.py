@@ -124,7 +124,11 @@ class Table:
         """
         count = min(count, max(1, MAX_FETCH_BYTES // max(1, self._largest)))
         while mass := self.mass:
-            slots = self._tree.find(self._rng.random(count) * mass)
+            targets = self._rng.random(count) * mass
+            if not self._alpha and mass == self.next_id - self.first_id:  # Each has a mass of 1.
+                slots = self._slots(self.first_id + targets.astype(np.int64))
+            else:
+                slots = self._tree.find(targets)
             ids = self.first_id + (slots - self._slots(self.first_id)) % self._capacity
             offsets = self._offsets[slots]
             chunks = self._store.get((ids - offsets).tolist())

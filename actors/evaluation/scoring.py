@@ -1,9 +1,11 @@
 """Scoring a policy on fresh episodes."""
 
 import math
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +18,7 @@ from actors.evaluation.contests import MOST_GAMES, score_seats
 from actors.policies.agents import PolicyAgent
 from actors.policies.base import Policy
 from actors.process import compute_threads
-from actors.rollouts.episodes import play
+from actors.rollouts.episodes import Played, play
 from actors.seeds import env_seeds, stream
 
 MOST_ENVS = 16
@@ -73,6 +75,16 @@ def agent_for(policy: Policy, envs: int, mode: Mode, rng: np.random.Generator) -
     return PolicyAgent(policy, envs, partial(policy.sample, rng=rng) if mode == "sampled" else None)
 
 
+def score_episodes(
+    policy: Policy, source: EnvSource, envs: Any, seeds: NDArray, mode: Mode,
+    rng: np.random.Generator, record: Callable[..., object],
+) -> Played:  # fmt: skip
+    """One episode for each seed. The `envs` have seats if their source has."""
+    if source.seats:
+        return score_seats(policy, source, envs, seeds, mode, rng, record)
+    return play(envs, agent_for(policy, envs.num_envs, mode, rng), seeds, source.max_length, record)
+
+
 def evaluate_policy(
     policy: Policy,
     source: EnvSource,
@@ -87,15 +99,13 @@ def evaluate_policy(
     count = min(episodes, most_envs)
     if source.seats:
         keys, count = source.seats.names, min(episodes, MOST_GAMES) if is_batched(source) else count
-        with closing(seats := make_seated_envs(source, count)), compute_threads(1):
-            played = score_seats(policy, source, seats, seeds, mode, stream(seed, 1), len)
+        envs: Any = make_seated_envs(source, count)
     else:
         envs = make_vec_env(
             source, policy.codecs, count, subsets=True, exact_seeds=True, may_be_fewer=True
         )
-        with closing(envs), compute_threads(1):
-            agent = agent_for(policy, envs.num_envs, mode, stream(seed, 1))
-            played = play(envs, agent, seeds, source.max_length, lambda *_: 0)
+    with closing(envs), compute_threads(1):
+        played = score_episodes(policy, source, envs, seeds, mode, stream(seed, 1), lambda *_: 0)
     mean, game = float(played.scores.mean()), source.settings.atari and source.spec.kwargs["game"]
     found = {key: [info[key] for info in played.infos if key in info] for key in keys}
     means = {key: float(np.mean(values)) for key, values in found.items() if values}

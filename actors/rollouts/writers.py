@@ -34,13 +34,31 @@ class ReplayWriter(Protocol):
         """What to insert, now that this unroll has been played. Every unroll comes, in order."""
 
 
+class Streams:
+    """It leads each env's new rows with the `window - 1` before them, which at first are zeros."""
+
+    def __init__(self, window: int) -> None:
+        self.window, self._earlier = window, dict[str, NDArray]()
+
+    def extend(self, new: Arrays) -> Arrays:
+        """From arrays [T, B, ...] to rows [B, window - 1 + T, ...]."""
+        rows: Arrays = {}
+        for name, array in new.items():
+            if name not in self._earlier:
+                shape = (array.shape[1], self.window - 1, *array.shape[2:])
+                self._earlier[name] = np.zeros(shape, array.dtype)
+            rows[name] = np.concatenate([self._earlier[name], array.swapaxes(0, 1)], axis=1)
+            self._earlier[name] = rows[name][:, 1 - self.window :]
+        return rows
+
+
 class NStepWriter:
     """With the Q values "action" and "value" among the extras, priorities are n-step errors."""
 
     def __init__(self, policy: Policy, n_step: int, gamma: float) -> None:
         self._frame_stack, self._unit = policy.spec.frame_stack, policy.reward_scale.unit
         self._window, self._gamma = self._frame_stack + n_step, gamma
-        self._earlier: Arrays = {}
+        self._streams, self._has_begun = Streams(self._window), False
 
     def items(self, unroll: Unroll) -> Items:
         extras, depth, recorded, priorities = unroll.extras, self._frame_stack, {}, None
@@ -66,19 +84,10 @@ class NStepWriter:
         return np.abs(targets - windows["taken"][:, self._frame_stack])
 
     def _extend(self, unroll: Unroll, recorded: Arrays) -> Arrays:
-        """Rows [B, window - 1 + T, ...], led by the earlier ones that their windows reach."""
         frames = unroll.observations[:, :, -(unroll.observations.shape[2] // self._frame_stack) :]
-        new = unroll.steps() | recorded | {"frames": frames[1:]}
-        if not self._earlier:
-            for name, array in new.items():
-                shape = (array.shape[1], self._window - 1, *array.shape[2:])
-                self._earlier[name] = np.zeros(shape, array.dtype)
-            self._earlier["frames"][:, -1] = frames[0]
-        rows = {
-            name: np.concatenate([self._earlier[name], array.swapaxes(0, 1)], axis=1)
-            for name, array in new.items()
-        }
-        self._earlier = {name: array[:, 1 - self._window :] for name, array in rows.items()}
+        rows = self._streams.extend(unroll.steps() | recorded | {"frames": frames[1:]})
+        if not self._has_begun:
+            rows["frames"][:, self._window - 2], self._has_begun = frames[0], True
         return rows
 
 
@@ -104,12 +113,18 @@ def n_step(windows: Arrays, frame_stack: int, gamma: float) -> NStep:
 
 
 def to_transitions(windows: Arrays, frame_stack: int, gamma: float) -> Arrays:
-    """Unpack windows [N, K + n, ...], whose frames this takes over."""
+    """Unpack windows [N, K + n, ...], whose frames this takes over.
+
+    Where a discount is 0 and n is above 1, the next observation may be any.
+    """
     returns, discounts, steps = n_step(windows, frame_stack, gamma)
     frames, begins = windows["frames"], ~windows["valid"][:, :frame_stack]
     # ALE pads the first stacks of a game with zeros.
     frames[:, :frame_stack][begins.cumsum(axis=1) < begins.sum(axis=1, keepdims=True)] = 0
-    following = frames[np.arange(len(steps))[:, None], steps[:, None] + np.arange(frame_stack)]
+    # Only a truncation needs another state than the window's last, and so a copy of the frames.
+    following = frames[:, -frame_stack:]
+    if ((steps < frames.shape[1] - frame_stack) & (discounts > 0)).any():
+        following = frames[np.arange(len(steps))[:, None], steps[:, None] + np.arange(frame_stack)]
     shape = (len(steps), -1, *frames.shape[3:])
     return {
         # A view with a gap after each frame, which the network's first copy closes

@@ -59,4 +59,6 @@ model.policy.load_state_dict(weights)
 best = score(5 * given["episodes"], 2000)
 first_s = min([best_s, *(seconds for seconds, each, _ in curve if each >= best)])
 points = [(round(seconds), round(each, 3)) for seconds, each, _ in curve]
-print(json.dumps({"score": best, "seconds": first_s, "steps": model.num_timesteps, "curve": points}))
+print(
+    json.dumps({"score": best, "seconds": first_s, "steps": model.num_timesteps, "curve": points})
+)

@@ -6,6 +6,7 @@ When the driver ends, however it does, the server ends the workers and deletes R
 
 import atexit
 import gc
+import importlib
 import json
 import os
 import runpy
@@ -25,6 +26,7 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 FORKS_WORKERS = sys.platform == "linux"  # The system libraries of macOS do not survive a fork.
+_PRELOADED = "cluster.ray_backend.worker", "cluster.run.training"
 _forked_early: list[tuple[socket.socket, int]] = []
 
 
@@ -106,9 +108,8 @@ def _serve(driver: socket.socket) -> None:
 
 def _preload() -> None:
     gc.disable()
-    import cluster.ray_backend.worker
-    import cluster.run.training  # noqa: F401
-
+    for name in _PRELOADED:
+        importlib.import_module(name)
     if "OMP_NUM_THREADS" not in os.environ:  # Ray would set it to 1 before NumPy is loaded.
         threadpool_limits(1, "blas")
     gc.freeze()  # A collection would copy every page that the workers share.

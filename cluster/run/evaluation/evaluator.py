@@ -16,11 +16,10 @@ from actors.envs.source import EnvSource
 from actors.envs.vec_env import is_batched, make_seated_envs, make_vec_env
 from actors.envs.waves import EnvsInWaves
 from actors.errors import InputError
-from actors.evaluation.contests import MOST_GAMES, score_seats
-from actors.evaluation.scoring import MOST_ENVS, agent_for
+from actors.evaluation.contests import MOST_GAMES
+from actors.evaluation.scoring import MOST_ENVS, score_episodes
 from actors.policies.registry import make_policy
 from actors.policies.team import fits_seats
-from actors.rollouts.episodes import play
 from actors.seeds import env_seeds
 from actors.timing import actor_watch
 from cluster.config.schema import Experiment
@@ -64,11 +63,7 @@ class Evaluator:
 
         policy, source, seeds = self._policy, self._source, env_seeds(rng, task.episodes)
         with suppress(Abandoned):
-            if source.seats:
-                played = score_seats(policy, source, envs, seeds, task.mode, rng, count)
-            else:
-                agent = agent_for(policy, envs.num_envs, task.mode, rng)
-                played = play(envs, agent, seeds, source.max_length, count)
+            played = score_episodes(policy, source, envs, seeds, task.mode, rng, count)
             episodes = played.episodes()
         return Packet(0, cost, episodes, None)
 

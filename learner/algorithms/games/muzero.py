@@ -4,21 +4,19 @@ Value targets rest on the newest network, as in MuZero Reanalyse, and the model 
 foresee the hidden states of the real observations, as in EfficientZero (Ye et al. 2021).
 """
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from actors.agent import Arrays
 from actors.envs.probe import EnvFacts
 from actors.errors import InputError
 from actors.policies.base import PolicySpec
 from actors.policies.muzero import MuZeroPolicy
 from actors.rollouts.unrolls import Unroll
-from actors.rollouts.writers import Items
+from actors.rollouts.writers import Items, Streams
 from actors.settings import Count, NonNegative, Positive, Share
 from learner.base.actor import ReplayActor
 from learner.base.learner import BatchLearner
@@ -86,19 +84,15 @@ class WindowWriter:
     """An item is a step and those that follow it in its env, whether or not its episode ends."""
 
     def __init__(self, window: int) -> None:
-        self._window, self._earlier = window, dict[str, Any]()
+        self._streams = Streams(window)
 
     def items(self, unroll: Unroll) -> Items:
         new = unroll.steps() | {"observations": unroll.observations[:-1]}
         new |= {name: unroll.extras[name] for name in ("policy", "players", "payoffs")}
-        rows: Arrays = {}
-        for name in sorted(new.keys() - {"rewards"}):
-            streams = new[name].swapaxes(0, 1)
-            nothing = np.zeros((len(streams), self._window - 1, *streams.shape[2:]), streams.dtype)
-            rows[name] = np.concatenate([self._earlier.get(name, nothing), streams], 1)
-            self._earlier[name] = rows[name][:, 1 - self._window :]
+        del new["rewards"]
+        rows = self._streams.extend(new)
         keep = rows["valid"][:, : len(unroll.valid)]
-        return Items(rows, self._window, None, keep, int(keep.sum()))
+        return Items(rows, self._streams.window, None, keep, int(keep.sum()))
 
 
 class MuZeroActor(SelfPlayActor, ReplayActor):
