@@ -17,6 +17,7 @@ from harness import peer_python, train
 
 from replay_server.limits import cpu_count
 
+PEER_S = 300
 FLAT_VIEW = ["minigrid.wrappers:ImgObsWrapper", "gymnasium.wrappers:FlattenObservation"]
 # The algorithm, the episodes of one of the peer's evaluations, and wrappers
 TASKS = {
@@ -33,16 +34,27 @@ TASKS = {
 }
 
 
+def run_peer(env: str, **more):
+    algorithm, episodes, wrappers = TASKS[env]
+    settings = {"env": env, "algorithm": algorithm, "episodes": episodes, "wrappers": wrappers}
+    program = Path(__file__).with_name("peer_programs") / "run_sb3_defaults.py"
+    words = [python, program, json.dumps(settings | {"seconds": PEER_S, "seed": 1} | more)]
+    printed = subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return json.loads(printed.splitlines()[-1])
+
+
 def peer_result(env: str) -> dict:
     file = arguments.peer_results / f"{env.rpartition(':')[2]}.json"
     if not file.exists():
-        algorithm, episodes, wrappers = TASKS[env]
-        settings = {"env": env, "algorithm": algorithm, "episodes": episodes, "wrappers": wrappers}
-        program = Path(__file__).with_name("peer_programs") / "run_sb3_defaults.py"
-        words = [python, program, json.dumps(settings | {"seconds": 300, "seed": 1})]
-        printed = subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
-        file.write_text(printed.splitlines()[-1])
+        file.write_text(json.dumps(run_peer(env)))
     return json.loads(file.read_text())
+
+
+def at_full_speed(env: str, theirs: dict) -> dict:
+    """The peer's runs shared the cores. If it is faster alone, its time is cut in proportion."""
+    rate = theirs["steps"] / PEER_S
+    share = min(1, rate / run_peer(env, timed_steps=round(4 * rate)))
+    return theirs | {"seconds": share * theirs["seconds"]}
 
 
 def our_seconds(env: str, theirs: dict, seed: int) -> float:
@@ -69,6 +81,7 @@ with ThreadPoolExecutor(cpu_count()) as threads:
     results = dict(zip(arguments.envs, threads.map(peer_result, arguments.envs), strict=True))
 shares = []
 for env, theirs in results.items() if arguments.seeds else ():
+    theirs = at_full_speed(env, theirs)
     ours = sorted(our_seconds(env, theirs, seed) for seed in arguments.seeds)
     shares.append(median(ours) / theirs["seconds"])
     print(

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import psutil
@@ -62,6 +63,10 @@ class Result:
     def evaluate(self, episodes: int) -> dict[str, Any]:
         words = [TROUPE, "eval", self.folder, "--episodes", str(episodes), "--seed", "7", "--json"]
         return json.loads(subprocess.run(words, check=True, capture_output=True).stdout)
+
+
+def spread(values: list[float], style: str = ",.0f") -> str:
+    return f"{median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
 
 
 def _memory_gb(process: psutil.Process) -> float:

@@ -1,14 +1,16 @@
 """troupe beside Sample Factory, Stable-Baselines3 and RLlib, on the same work and the same cores.
 
 All have the same env, network, batch and passes over the data. A system's figure is that of its
-best setting, in steps a second that were both collected and trained on.
+best setting, in steps a second that were both collected and trained on. The fastest peer's and
+troupe's are then repeated in turns.
 """
 
 import argparse
 from contextlib import closing
+from statistics import median
 
 import peer_runs
-from harness import NO_MUON
+from harness import NO_MUON, spread
 from limits import costs_of, limit, setup_of
 from live import steady_rate
 
@@ -43,7 +45,6 @@ def atari(game: str) -> tuple[dict, dict]:
         "a3c": ["pong-a3c", env, "actors.envs=32", f"algorithm.unroll={ATARI_BATCH // 32}"],
         "impala": ["pong-impala", env, *split],
         "ppo": [*ppo, *split],
-        "ppo, max_lag 1": [*ppo, *split, "algorithm.max_lag=1"],
     }
     # None of the peers has Muon, whose step is extra work.
     ours = {name: [*words, NO_MUON] for name, words in ours.items()}
@@ -84,22 +85,26 @@ def our_rate(words: list[str], settings: object, seconds: float) -> float:
 
 def compare(work: str, seconds: float) -> None:
     peers, ours = WORKS[work]()
-    rates = {}
-    for peer, tried in peers.items():
-        for settings in tried:
-            rate = peer_runs.rate(peer, settings, seconds)
-            rates[peer] = max(rate, rates.get(peer, 0))
-            print(f"{work}: {peer} {rate:,.0f} with {settings}", flush=True)
-    fastest, setup = max(rates, key=rates.get), setup_of(*next(iter(ours.values())))
-    dense, lowered = costs_of(setup, "float32"), costs_of(setup)
-    print(f"{work}: in float32, {dense}; as troupe computes here, {lowered}")
-    for name, words in ours.items():
-        setup = setup_of(*words)
-        rate = our_rate(words, setup.settings, seconds)
-        shares = (rate / limit(setup, costs, CORES) for costs in (dense, lowered))
+    tried = []
+    for peer, settings in (
+        (peer, each) for peer in arguments.peers for each in peers.get(peer, ())
+    ):
+        tried.append((rate := peer_runs.rate(peer, settings, seconds), peer, settings))
+        print(f"{work}: {peer} {rate:,.0f} with {settings}", flush=True)
+    _, fastest, settings = max(tried, key=lambda each: each[0])
+    setups = {name: setup_of(*words) for name, words in ours.items()}
+    theirs, costs, rates = [], [], {name: [] for name in ours}
+    for _ in range(arguments.repeats):
+        theirs.append(peer_runs.rate(fastest, settings, seconds))
+        costs.append(costs_of(next(iter(setups.values()))))
+        for name, words in ours.items():
+            rates[name].append(our_rate(words, setups[name].settings, seconds))
+    print(f"{work}: {fastest} {spread(theirs)}; {costs[-1]}")
+    for name, each in rates.items():
+        most = median(limit(setups[name], measured, CORES) for measured in costs)
         print(
-            f"{work}: troupe {name} {rate:,.0f}, {rate / rates[fastest]:.2f}x {fastest};",
-            "{:.0%} of the float32 limit, {:.0%} of its own".format(*shares),
+            f"{work}: troupe {name} {spread(each)}, {median(each) / median(theirs):.2f}x;",
+            f"{median(each) / most:.0%} of the limit",
             flush=True,
         )
 
@@ -118,6 +123,8 @@ def learn_pong(peer: str, seconds: float) -> None:
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--works", nargs="+", choices=WORKS, default=WORKS)
+parser.add_argument("--peers", nargs="+", default=["sample_factory", "rllib", "sb3"])
+parser.add_argument("--repeats", type=int, default=3)
 parser.add_argument("--seconds", type=float, default=10, help="measured for each setting")
 parser.add_argument(
     "--learn-pong", choices=["sample_factory", "sb3"], help="instead, run its own Atari recipe"

@@ -93,6 +93,9 @@ class AlgorithmSettings(Settings):
     learner_remedy: ClassVar[str] = "Raise actors.envs"  # For when the learner is the bottleneck
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()  # Keys on which stored state depends
     # Defaults that replace those of the fields, by kind of env.
+    ray_defaults: ClassVar[
+        dict[str, Any]
+    ] = {}  # For one agent, where actors work beside the learner
     image_defaults: ClassVar[dict[str, Any]] = {}
     atari_defaults: ClassVar[dict[str, Any]] = {}
     box_defaults: ClassVar[dict[str, Any]] = {}

@@ -1,7 +1,8 @@
 """Stable-Baselines3 with its defaults. It prints its best score, and when it first had that.
 
 Its clock is the CPU time of its one thread, without its evaluations. The best of many noisy
-evaluations is a lucky one, so those weights play again, on fresh episodes.
+evaluations is a lucky one, so those weights play again, on fresh episodes. Given `timed_steps`,
+it prints only its steps a second, by the wall clock and with its default threads.
 """
 
 import copy
@@ -45,10 +46,16 @@ def on_step(*_):
 
 given, curve, unclocked_s = json.loads(sys.argv[1]), [], 0.0
 marks = [*range(5, 60, 5), *range(60, given["seconds"] + 1, 20)]
-torch.set_num_threads(1)
 torch.set_flush_denormal(True)
 kind = getattr(sb3, given["algorithm"].upper())
 model = kind("MlpPolicy", make_env(), seed=given["seed"], device="cpu")
+if steps := given.get("timed_steps"):
+    model.learn(getattr(model, "learning_starts", 0))
+    started, before = time.perf_counter(), model.num_timesteps
+    model.learn(steps, reset_num_timesteps=False)
+    print(json.dumps((model.num_timesteps - before) / (time.perf_counter() - started)))
+    sys.exit()
+torch.set_num_threads(1)
 # DQN's exploration follows the share of the run that is left, which only the clock knows.
 model._update_current_progress_remaining = lambda *_: setattr(
     model, "_current_progress_remaining", max(0, 1 - clock() / given["seconds"])

@@ -76,7 +76,8 @@ def resolve(
     )
     keeps_secrets = bool(league and seats and seats.has_secrets)
     defaults = (
-        (kind.box_defaults if has_box else {})
+        (kind.ray_defaults if given.cluster.address != "serial" and not seats else {})
+        | (kind.box_defaults if has_box else {})
         | (kind.image_defaults if has_images else {})
         | (kind.atari_defaults if source.settings.atari else {})
         | (kind.team_defaults if seats else {})

@@ -14,6 +14,7 @@ from replay_server.limits import cpu_count, free_memory
 
 # Where many actors may feed the learner at once, it must not drown in small packets.
 _MIN_COPIES_ON_A_CLUSTER = 16
+_MOST_PACKETS_PER_BATCH = 4  # Where the lag is unbounded. Few envs waste an actor's forward pass.
 _ENVS_TO_EVALUATE = 16  # In a run without actors
 _ACTORS_ON_A_TYPICAL_WORKER, _BYTES_FOR_ENVS = 16, 300e6
 # With Ray and torch loaded, and before any env. Torch with CUDA takes the most.
@@ -103,6 +104,8 @@ def share_cores(
         if plan.shared_out:
             is_crowd = given.cluster.is_joined and plan.learner != "takes_turns"
             least = _MIN_COPIES_ON_A_CLUSTER if is_crowd else MIN_ENVS_PER_ACTOR
+            if plan.learner == "overlaps" and plan.max_lag is None:
+                least = max(least, plan.copies // _MOST_PACKETS_PER_BATCH)
             envs = max(math.ceil(envs / count), min(envs, least))
         envs = min(envs, plan.most_per_actor)
     actors = given.actors.model_copy(update={"count": count, "envs": envs})

@@ -22,6 +22,7 @@ from learner.training.settings import linear_schedule
 class PQNSettings(AnnealedEpsilon, UnrollSettings):
     head: ClassVar = "q"
     serves_agents: ClassVar = True
+    ray_defaults: ClassVar = {"max_lag": 1}
     team_defaults: ClassVar = {"detour_rate": 0.0, "epsilon_end": 0.05}
     image_defaults: ClassVar = {
         "batch_steps": 1024,

@@ -87,7 +87,10 @@ class UnrollSettings(Transferring):
     def plan(self, spec: PolicySpec) -> Plan:
         if self.auxiliary:
             self.auxiliary.check(make_policy(spec), self.unroll)
-        learner: Any = "takes_turns" if self.max_lag == 0 else "overlaps"
+        is_busy = getattr(self, "epochs", 1) > 1 and spec.network not in ("mlp", "small_cnn")
+        learner: Any = (
+            "takes_turns" if self.max_lag == 0 else "dominates" if is_busy else "overlaps"
+        )
         copies = math.ceil(self.batch_steps / self.unroll)
         return Plan(copies, True, learner, unroll=self.unroll, max_lag=self.max_lag)
 

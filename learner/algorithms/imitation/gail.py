@@ -21,6 +21,7 @@ Widths = Annotated[list[Annotated[Count, Field(le=4096)]], Field(max_length=8)]
 
 
 class GAILSettings(PPOSettings):
+    ray_defaults: ClassVar = {}  # The discriminator must see the present policy.
     serves_agents: ClassVar = False
     takes_dataset: ClassVar = "lossless"
     serves_lstm: ClassVar = False
