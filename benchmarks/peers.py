@@ -87,7 +87,7 @@ def compare(work: str, seconds: float) -> None:
     peers, ours = WORKS[work]()
     tried = []
     for peer, settings in (
-        (peer, each) for peer in arguments.peers for each in peers.get(peer, ())
+        (name, each) for name in arguments.peers for each in peers.get(name, ())
     ):
         tried.append((rate := peer_runs.rate(peer, settings, seconds), peer, settings))
         print(f"{work}: {peer} {rate:,.0f} with {settings}", flush=True)

@@ -1,6 +1,7 @@
 """Every use of what Ray does not promise to keep. Read it again on each upgrade of Ray."""
 
 import shlex
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -40,6 +41,9 @@ def as_on_a_laptop(launcher: list[str]) -> Iterator[None]:
             command = [*command, _WORKER_FLAG + shlex.join([*launcher, *words]), *_NO_AGENTS]
         elif kind == ray_constants.PROCESS_TYPE_LOG_MONITOR:  # It passes on what the envs print.
             command = [*launcher, *(word for word in command[1:] if word != "-u")]
+            started = start(command, kind, **options)
+            threading.Thread(target=started.process.wait, daemon=True).start()  # Or a zombie stays.
+            return started
         return start(command, kind, **options)
 
     with (

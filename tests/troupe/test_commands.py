@@ -234,7 +234,9 @@ def test_bad_input_is_one_message_and_status_2_with_nothing_written(tmp_path):
 
 
 def test_help_needs_no_torch_and_a_policy_no_ray(tmp_path):
-    assert "pong-impala" in command(tmp_path, "recipes", program=[TROUPE]).stdout
+    listed = command(tmp_path, "recipes", program=[TROUPE]).stdout.splitlines()
+    is_unverified = {line.split()[0]: "Unverified" in line for line in listed}
+    assert (is_unverified["pong-es"], is_unverified["pong"]) == (True, False)
     expected = train("run", tiny("ppo", "Cue", 300)).path
     result = python("""
 import sys, troupe.cli

@@ -8,4 +8,7 @@ def recipes() -> dict[str, Path]:
 
 
 def summary(path: Path) -> str:
-    return path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
+    """Its first line, and the line that says if it has never been trained to its score."""
+    first, *rest = path.read_text(encoding="utf-8").splitlines()
+    kept = [first, *(line for line in rest if line.startswith("# Unverified"))]
+    return " ".join(line.removeprefix("# ") for line in kept)

@@ -1,4 +1,5 @@
 # Ape-X with the paper's hyperparameters, for a Ray cluster with a GPU. Set env.id to your game.
+# Unverified: the paper took five days, on 360 cores and a GPU.
 env:
   id: ALE/Breakout-v5
   atari: {sticky_actions: 0, max_frames: 50_000}

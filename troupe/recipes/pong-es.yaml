@@ -1,4 +1,5 @@
 # Pong with evolution strategies, as Salimans et al. ran it. It needs hundreds of cores.
+# Unverified: expect up to 250 million timesteps, or about 70 core-hours.
 env:
   id: ALE/Pong-v5
   atari: {sticky_actions: 0}

@@ -22,7 +22,7 @@ def test_a_run_goes_on_through_faults(tmp_path, family, faults):
 
 
 def test_a_frozen_actor_does_not_hold_up_a_batch_and_its_late_packet_is_dropped(tmp_path):
-    small = "algorithm.batch_steps=256"
+    small = "algorithm={batch_steps: 256, max_lag: 0}"
     with chaos.Victim(tmp_path, "ppo", 0, SLOW, small, "actors.timeout_s=600") as run:
         run.recover()
         (actor := run.actors()[0]).suspend()

@@ -90,6 +90,28 @@ def test_lag_reaches_its_bound_and_no_further(algorithm, max_lag):
     assert max(lags) == max_lag
 
 
+def test_ppo_clips_around_the_present_policy_and_weighs_a_lagging_batch():
+    more = {"max_lag": 1, "epochs": 2, "normalize_advantages": False, "gamma": 0.0}
+    settings = {f"algorithm.{key}": value for key, value in more.items()}
+    actor, learner = actor_and_learner(tiny("ppo", "Cue") | settings)
+    slot, order = next(learner.orders([0]))
+    learner.receive(slot, packet := serve(actor, order.params, order.task))
+    learner.policy.action_head.bias.data += torch.tensor([1.0, -1.0])  # An update in between
+    seen = []
+    learner.train_in_minibatches = lambda batch, steps, *_: seen.append((batch, steps)) or {}
+    learner.policy.normalizer.is_frozen = True
+    learner.update()
+    ((batch, steps),) = seen
+    for t, env in batch["valid"].nonzero().tolist():
+        heads = learner.policy(batch["observations"][t, env][None])[0]
+        chance = heads["action"].softmax(1)[0, batch["actions"][t, env]].item()
+        weight = chance / np.exp(packet.payload.arrays["log_probs"][t, env])
+        advantage = (batch["rewards"][t, env] / learner.policy.reward_scale.unit) - heads["value"]
+        assert abs(weight - 1) > 0.5
+        assert steps["log_probs"][t, env].exp().item() == pytest.approx(chance, abs=1e-5)
+        assert steps["advantages"][t, env].item() == pytest.approx(weight * advantage.item(), 1e-3)
+
+
 def test_a3c_applies_each_gradient_and_drops_those_past_its_bound():
     actor, learner = actor_and_learner(tiny("a3c", "Steady") | {"algorithm.max_staleness": 2})
     applied = []
