@@ -44,7 +44,8 @@ def naive_transitions(unrolls, n, gamma):
 
 
 def fingerprint(observation, action, total, discount, after):
-    return observation.tobytes(), int(action), f"{total:.3f} {discount:.3f}", after.tobytes()
+    following = after.tobytes() if discount else None  # A termination has no future to value.
+    return observation.tobytes(), int(action), f"{total:.3f} {discount:.3f}", following
 
 
 ATARI = {
