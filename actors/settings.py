@@ -28,8 +28,9 @@ class Settings(BaseModel):
     """Frozen and strict: an unknown key is an error, and `true` is no number."""
 
     model_config = pydantic.ConfigDict(
-        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, serialize_by_alias=True
-    )
+        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, serialize_by_alias=True,
+        defer_build=True,  # A run uses few of these classes, and building all would slow its start.
+    )  # fmt: skip
 
     @pydantic.field_validator("*", mode="wrap")
     @classmethod

@@ -41,10 +41,12 @@ def as_on_a_laptop(launcher: list[str]) -> Iterator[None]:
             command = [*command, _WORKER_FLAG + shlex.join([*launcher, *words]), *_NO_AGENTS]
         elif kind == ray_constants.PROCESS_TYPE_LOG_MONITOR:  # It passes on what the envs print.
             command = [*launcher, *(word for word in command[1:] if word != "-u")]
-            started = start(command, kind, **options)
-            threading.Thread(target=started.process.wait, daemon=True).start()  # Or a zombie stays.
-            return started
-        return start(command, kind, **options)
+        started = start(command, kind, **options)
+        if kind == ray_constants.PROCESS_TYPE_LOG_MONITOR:  # Or its launcher would stay a zombie.
+            threading.Thread(target=started.process.wait, daemon=True).start()
+        elif kind == ray_constants.PROCESS_TYPE_GCS_SERVER:  # It has nothing to save, but lingers.
+            started.process.terminate = started.process.kill
+        return started
 
     with (
         patch.object(services, "start_ray_process", start_lean),
