@@ -2,6 +2,7 @@
 
 import shlex
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,10 +18,11 @@ from ray.experimental.internal_kv import _internal_kv_put as kv_put
 
 __all__ = ["available_resources_per_node", "find_address", "kv_delete", "kv_get", "kv_put"]
 
+_USUAL_START_S = 2.0
 _WORKER_FLAG = "--python_worker_command="
 # The raylet insists on two agents that last as long as it does. These only wait for its pipe.
 _NO_AGENTS = [
-    *(f"--{name}_agent_command=sh -c cat" for name in ("dashboard", "runtime_env")),
+    *(f"--{name}_agent_command=cat -- -" for name in ("dashboard", "runtime_env")),
     *(f"--{name}_port=-1" for name in ("metrics_agent", "metrics_export", "runtime_env_agent")),
     "--dashboard_agent_listen_port=-1",
 ]
@@ -31,7 +33,7 @@ def as_on_a_laptop(launcher: list[str]) -> Iterator[None]:
     """Within it, Ray starts only what runs actors, and starts each worker through `launcher`."""
     # These two are read when Ray is imported, which the user's program may have done already.
     ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    start = services.start_ray_process
+    start, start_processes = services.start_ray_process, Node.start_ray_processes
 
     def start_lean(command: list[str], kind: str, **options: Any) -> Any:
         if kind == ray_constants.PROCESS_TYPE_RAYLET:
@@ -44,11 +46,17 @@ def as_on_a_laptop(launcher: list[str]) -> Iterator[None]:
         started = start(command, kind, **options)
         if kind == ray_constants.PROCESS_TYPE_LOG_MONITOR:  # Or its launcher would stay a zombie.
             threading.Thread(target=started.process.wait, daemon=True).start()
-        elif kind == ray_constants.PROCESS_TYPE_GCS_SERVER:  # It has nothing to save, but lingers.
-            started.process.terminate = started.process.kill
         return started
 
+    def start_node(node: Any) -> None:
+        """Ray would look for its raylet once, and then only a second later."""
+        start_processes(node)
+        deadline = time.monotonic() + _USUAL_START_S
+        while not node.get_gcs_client().get_all_node_info() and time.monotonic() < deadline:
+            time.sleep(0.01)
+
     with (
+        patch.object(Node, "start_ray_processes", start_node),
         patch.object(services, "start_ray_process", start_lean),
         patch.object(Node, "start_api_server"),
         patch.object(Node, "start_monitor"),

@@ -28,7 +28,6 @@ _PRIVATE = {
     "RAY_process_group_cleanup_enabled": "true",
     # By default a learner that never waits would leave the actors hardly any time.
     "RAY_worker_niceness": "0",
-    "RAY_raylet_start_wait_time_s": "0",  # Then it looks again at once, and not after a second.
     "RAY_enable_pipe_based_agent_to_parent_health_check": "true",
     "RAY_enable_metrics_collection": "false",
     "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(2 << 30),
