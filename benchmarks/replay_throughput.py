@@ -29,7 +29,7 @@ from replay_server.hosting.private_redis import PrivateRedis
 from replay_server.hosting.supervisor import ShardSupervisor
 from replay_server.shard import ShardConfig
 
-BATCH, STACK, N_STEP, ENVS, UNROLL, SECONDS = 512, 4, 3, 16, 32, 6
+BATCH, STACK, N_STEP, ENVS, UNROLL, SECONDS = 512, 4, 3, 16, 32, 3
 RLLIB = f"""
 import sys, time, numpy as np
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
@@ -132,7 +132,7 @@ def report_rates(capacity, packets, policy, their_inserts, their_samples):
         fill(client, packets, capacity)
         full, turns = (in_redis(), in_server()), itertools.cycle(packets)
         decode = partial(to_transitions, frame_stack=STACK, gamma=0.99)
-        fetcher = Prefetcher(client, BATCH, decode, policy, False, 1, is_uniform=False)
+        fetcher = Prefetcher(client, BATCH, decode, policy, is_serial=False, steps_per_item=1)
         inserts, samples = rate(lambda: insert(client, next(turns))), rate(lambda: sample(fetcher))
         fill(client, packets, 10**6)
         print(

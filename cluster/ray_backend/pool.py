@@ -29,6 +29,7 @@ from learner.sources.gradient_queue import HOME_STREAMS
 
 START_TIMEOUT_S = 600.0
 _CLOSE_TIMEOUT_S = 4.0
+_LEAST_POLL_GAP_S = 0.015  # Asking Ray after each update of a small network would cost a tenth.
 _PULSES_PER_TIMEOUT, _LONGEST_PULSE_S = 8, 1.0
 _STALL_PULSES, _STALL_PATIENCE, _ORDERS_REMEMBERED = 3, 2.0, 200
 log = logging.getLogger("troupe")
@@ -130,6 +131,7 @@ class RayPool:
         self._leaving: deque[tuple[float, _Member]] = deque()
         self._published: tuple[Params, ray.ObjectRef] | None = None
         self._order_times: deque[float] = deque(maxlen=_ORDERS_REMEMBERED)
+        self._polled_at = 0.0
         self._warnings: set[str] = set()
         self._env_attributes: dict[str, Any] = {}
 
@@ -187,6 +189,9 @@ class RayPool:
     def poll(self, timeout_s: float, watch: Stopwatch) -> list[Event]:
         while self._leaving and self._leaving[0][0] < time.monotonic():
             self._kill(self._leaving.popleft()[1])
+        if not timeout_s and time.monotonic() < self._polled_at + _LEAST_POLL_GAP_S:
+            return []
+        self._polled_at = time.monotonic()
         slots = {member.calls[0]: slot for slot, member in self._members.items() if member.calls}
         if not (slots or timeout_s):
             return []

@@ -22,7 +22,7 @@ from replay_server.errors import ReplayError
 # A call costs much the same for 32 items as for 512, so small batches are fetched together.
 _ITEMS_PER_FETCH, _BYTES_PER_FETCH, _FETCHES_AHEAD = 512, 64 << 20, 3
 _STEPS_PER_FETCH = 4096  # So that the priorities of sequences are not long out of date
-_UNIFORM_BATCHES_PER_FETCH = 8  # Without priorities, it matters little how old a sample is.
+_BATCHES_PER_FETCH, _BATCHES_AHEAD = 8, 16  # The latter as in Ape-X, whose priorities age meanwhile
 _PATIENCE_S = 0.5
 Fetch = list[tuple[NDArray, float, Batch]]  # Each with its ids, and the fetch's least probability
 
@@ -36,14 +36,12 @@ class Prefetcher:
         policy: Policy,
         is_serial: bool,
         steps_per_item: int,
-        is_uniform: bool,
     ) -> None:
         """A serial run has no threads, and so can be repeated."""
         self.waited_s = self.latency_s = 0.0
         self.client, self._batch_size, self._decode = client, batch_size, decode
-        most_batches = _UNIFORM_BATCHES_PER_FETCH if is_uniform else 1
         steps = _BYTES_PER_FETCH // (2 * policy.observations.nbytes)
-        items = max(_ITEMS_PER_FETCH, most_batches * batch_size)
+        items = max(_ITEMS_PER_FETCH, _BATCHES_PER_FETCH * batch_size)
         items = min(items, min(steps, _STEPS_PER_FETCH) // steps_per_item)
         self._batches_per_fetch, self.least_probability = max(1, items // batch_size), 1.0
         self._device = policy.flat.device
@@ -65,7 +63,8 @@ class Prefetcher:
         """
         started = time.perf_counter()
         if not self._batches and self._threads:
-            while len(self._fetches) <= _FETCHES_AHEAD:
+            ahead = min(_FETCHES_AHEAD, max(1, _BATCHES_AHEAD // self._batches_per_fetch - 1))
+            while len(self._fetches) <= ahead:
                 self._fetches.append(self._threads.submit(self._fetch, beta))
             if wait([self._fetches[0]], _PATIENCE_S).done:
                 self._batches = self._fetches.popleft().result()

@@ -65,13 +65,7 @@ class ReplaySource:
             ratio = settings.batch_size * steps_per_item / self._packet_steps
         self._limiter = Limiter(replay.min_size, ratio, inserted=restored)
         self._fetcher = Prefetcher(
-            self.client,
-            settings.batch_size,
-            decode,
-            policy,
-            replay.is_serial,
-            steps_per_item,
-            is_uniform=not settings.prioritized,
+            self.client, settings.batch_size, decode, policy, replay.is_serial, steps_per_item
         )
         self.close, self._busy_s = self._fetcher.close, 0.0
 
