@@ -20,7 +20,8 @@ from replay_server.client import ReplayClient
 from replay_server.errors import ReplayError
 
 # A call costs much the same for 32 items as for 512, so small batches are fetched together.
-_ITEMS_PER_FETCH, _BYTES_PER_FETCH, _FETCHES_AHEAD = 512, 64 << 20, 3
+_ITEMS_PER_FETCH, _FETCHES_AHEAD = 512, 3
+_BYTES_PER_FETCH = 32 << 20  # A thread's larger blocks go back to the kernel, and fault in again.
 _STEPS_PER_FETCH = 4096  # So that the priorities of sequences are not long out of date
 _BATCHES_PER_FETCH, _BATCHES_AHEAD = 8, 16  # The latter as in Ape-X, whose priorities age meanwhile
 _PATIENCE_S = 0.5
