@@ -97,6 +97,7 @@ class EnvPoolEnvs(NativeEnvs):
     ) -> None:
         self.source, self.codecs, self.num_envs = source, codecs, count
         self._env, self._threads, self.can_restart_one = None, threads, not exact_seeds
+        self._ending: Ids | None = None
 
     def reset(self, seeds: NDArray, ids: Ids | None = None) -> NDArray:
         if self._env is None or not self.can_restart_one:
@@ -106,10 +107,19 @@ class EnvPoolEnvs(NativeEnvs):
         seen = self._env.reset(None if ids is None else ids.astype(np.int32))[0]
         return self._checked("reset", len(seeds), seen)[0]
 
+    def end(self, ids: Ids) -> None:
+        """Their next step, which must be one of all envs, resets them."""
+        self._ending = ids
+
     def close(self) -> None:
         if self._env is not None:
             self._env.close()
 
     def _step(self, actions: NDArray, ids: Ids | None) -> tuple[NDArray, ...]:
         *step, self._infos = self._env.step(actions, ids)
-        return self._checked("step", len(actions), *step)
+        seen, *outcomes = self._checked("step", len(actions), *step)
+        if (ending := self._ending) is not None:
+            self._ending, seen[ending] = None, self.reset(ending, ending)
+            for each in outcomes:
+                each[ending] = 0
+        return seen, *outcomes

@@ -72,6 +72,11 @@ class PlainEnvs:
         observations, *outcomes, self._infos = zip(*results, strict=True)
         return self._encode(observations), *map(np.array, outcomes)
 
+    def end(self, ids: Ids) -> None:
+        """Their next step resets them."""
+        for i in ids.tolist():
+            self._has_ended[i] = True
+
     def final_info(self, row: int) -> dict[str, float] | None:
         return self.source.watch.final_info(self._infos[row])
 

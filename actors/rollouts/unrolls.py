@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from actors.agent import Agent, Arrays
 from actors.envs.conforming import require_finite
 from actors.envs.vec_env import VecEnv
 from actors.networks.normalization import Moments
+from actors.rollouts.stagger import Stagger
 from actors.timing import actor_watch
 
 
@@ -57,8 +58,11 @@ class Unroll:
 
 
 class Unroller:
-    def __init__(self, envs: VecEnv, seeds: NDArray, on_step: Callable[[], None]) -> None:
-        """It closes the envs if they fail to start."""
+    def __init__(
+        self, envs: VecEnv, seeds: NDArray, on_step: Callable[[], None], staggers: bool = False
+    ) -> None:
+        """It closes the envs if they fail to start. It `staggers` those that have an `end`."""
+        self._stagger = Stagger(seeds) if staggers and hasattr(envs, "end") else None
         self.envs, self._on_step, count = envs, on_step, envs.num_envs
         self._ids, self._floats = np.arange(count), envs.codecs.observations.floats
         self.playing, self._first = np.ones((2, count), bool)
@@ -102,6 +106,7 @@ class Unroller:
                 # Nothing is learned from a terminal observation, so that one may be anything.
                 floats[terminated[t]] = 0.0
                 require_finite(floats, "observation", self._lengths)
+            played = self._lengths.copy()
             self.playing = ~(ended := terminated[t] | truncated[t])
             self._ended = over = ended.nonzero()[0] if ended.any() else None
             if over is not None:
@@ -111,6 +116,8 @@ class Unroller:
                 )
                 players += over.tolist()
                 self._scores[over] = self._lengths[over] = 0
+            if self._stagger and not self._stagger.is_over:
+                truncated[t] |= self._cut_short(self._stagger.cuts(played, ended, length))
             if self._lives is not None:
                 before, self._lives = self._lives, envs.lives()
                 terminated[t] |= (self._lives < before) & valid[t]
@@ -123,6 +130,15 @@ class Unroller:
         extras = {name: _stack([each[name] for each in recorded]) for name in recorded[0]}
         steps = np.array(actions), rewards, terminated, truncated, valid
         return Unroll(observations, first, *steps, extras, episodes, players)
+
+    def _cut_short(self, is_cut: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """These episodes are not whole, and so are never reported."""
+        if is_cut.any():
+            cast(Any, self.envs).end(is_cut.nonzero()[0])
+            self.playing &= ~is_cut
+            self._ended = (~self.playing).nonzero()[0]
+            self._scores[is_cut] = self._lengths[is_cut] = 0
+        return is_cut
 
     def return_moments(self, unroll: Unroll, gamma: float) -> Moments:
         """The moments of each episode's discounted sum so far. Call it once on every unroll."""

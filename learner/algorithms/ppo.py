@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from actors.settings import Count, Positive, Share
+from actors.settings import Count, NonNegative, Positive, Share
 from learner.base.actor import UnrollActor
 from learner.base.learner import BatchLearner
 from learner.base.settings import MagnetSettings
@@ -21,18 +21,22 @@ _STEPS_PER_PASS, _MOST_IMPORTANCE = 2048, 2.0
 class PPOSettings(MagnetSettings):
     ray_defaults: ClassVar = {"max_lag": 1}
     image_defaults: ClassVar = {
+        "muon_lr": 0.0,
+        "muon_decay_steps": None,
+        "average_steps": None,
         "batch_steps": 1024,
         "minibatch_steps": 256,
         "epochs": 3,
         "lr": 5e-4,
         "entropy_weight": 0.01,
     }
-    box_defaults: ClassVar = {"unroll": 64, "epochs": 8, "lr": 5e-4, "entropy_weight": 0.0}
+    box_defaults: ClassVar = {"unroll": 64, "entropy_weight": 0.0}
     team_defaults: ClassVar = {
         "max_lag": 1,
         "minibatch_steps": 1024,
         "epochs": 3,
         "muon_lr": 2e-3,
+        "muon_decay_steps": None,
         "average_steps": 100_000,
     }
     # The others' actions add noise to every return, so it pays to lean on the critic.
@@ -48,10 +52,13 @@ class PPOSettings(MagnetSettings):
         "entropy_weight": 0.05,
     }
 
+    muon_lr: NonNegative = 4e-3
+    muon_decay_steps: Count | None = 1_000_000
+    average_steps: Count | None = 20_000
     gae_lambda: Share = 0.95
     clip: Positive = 0.2
     epochs: Count = 4
-    minibatch_steps: Count = 256
+    minibatch_steps: Count = 512
     target_kl: Positive | None = None
 
 

@@ -44,7 +44,10 @@ class UnrollActor:
         self.settings, self.rng = setup.settings, context.rng
         self.policy = setup.new_policy(device=context.device)
         seeds, on_step = env_seeds(context.rng, setup.copies), context.on_step
-        self._unroller = context.streams or Unroller(self.make_envs(setup, context), seeds, on_step)
+        staggers = not (setup.replay or setup.source.settings.atari)  # A replay mixes the phases.
+        self._unroller = context.streams or Unroller(
+            self.make_envs(setup, context), seeds, on_step, staggers
+        )
         self.num_envs = len(seeds)
         self.version = -1
         want = (*(ACTION_AND_VALUE if self.records_values else ACTION), *self.other_heads)

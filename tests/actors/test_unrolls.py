@@ -107,3 +107,21 @@ def test_the_atari_protocol_is_applied_and_recorded():
 def test_an_envs_own_vector_class_is_used():
     env = find_env(EnvSettings(id="CartPole-v1")).vector(3, threads=1, subsets=False)
     assert type(env).__name__ == "CartPoleVectorEnv"
+
+
+@pytest.mark.parametrize("backend", ["gymnasium", "envpool"])
+def test_episodes_that_end_together_are_staggered_and_only_whole_ones_are_reported(backend):
+    env = {"env.id": "MountainCar-v0", "env.backend": backend}
+    env["env.kwargs"] = {"max_episode_steps": 60}
+    actor, _ = actor_and_learner(tiny("ppo", "Steady") | env | {"actors.envs": 8})
+    unrolls = [actor.unroll() for _ in range(16)]
+    assert {each[:2] for unroll in unrolls for each in unroll.episodes} == {(-60, 60)}
+    truncated, valid, speeds = (
+        np.concatenate(parts)
+        for parts in zip(
+            *((u.truncated, u.valid, u.observations[1:, :, 1]) for u in unrolls), strict=True
+        )
+    )
+    assert truncated[59].all() and truncated[-61:].sum(1).max() < 4
+    assert (valid[1:] == ~truncated[:-1]).all()
+    assert not speeds[~valid].any()  # A new episode begins at rest.

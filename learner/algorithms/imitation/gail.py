@@ -27,6 +27,12 @@ class GAILSettings(PPOSettings):
     serves_lstm: ClassVar = False
     fixed_on_resume: ClassVar = ("discriminator_hidden", "reward_uses_actions")
 
+    box_defaults: ClassVar = PPOSettings.box_defaults | {"epochs": 8, "lr": 5e-4}
+
+    minibatch_steps: Count = 256
+    muon_lr: NonNegative = 0.0
+    muon_decay_steps: Count | None = None
+    average_steps: Count | None = None
     gamma: Annotated[Share, Field(lt=1)] = 0.99
     scale_rewards: bool = False
     discriminator_hidden: Widths = [64, 64]  # noqa: RUF012
