@@ -17,6 +17,7 @@ from learner.group import current_group
 from learner.returns import Outcomes
 
 Batch = dict[str, Tensor]
+_STEPS_PER_PASS = 2048
 
 
 def to_batch(unrolls: Sequence[Arrays], device: torch.device) -> Batch:
@@ -59,6 +60,17 @@ def forward_over(batch: Batch, policy: Policy) -> tuple[Tensor, Tensor]:
     """The action outputs [T, B, A] and the values [T + 1, B]."""
     heads = heads_over(batch, policy)
     return heads["action"], heads["value"]
+
+
+@torch.no_grad()
+def forward_in_parts(batch: Batch, policy: Policy) -> tuple[Tensor, Tensor]:
+    """`forward_over` without a graph, and in bounded memory."""
+    (rows, envs), passes = batch["valid"].shape, []
+    for first in range(0, envs, width := max(1, _STEPS_PER_PASS // rows)):
+        part = {name: each[:, first : first + width] for name, each in batch.items()}
+        passes.append(forward_over(part, policy))
+    outputs, values = (torch.cat(parts, 1) for parts in zip(*passes, strict=True))
+    return outputs, values
 
 
 def step_count(batch: Batch) -> Tensor | int:

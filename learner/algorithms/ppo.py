@@ -2,20 +2,19 @@
 
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 
 from actors.settings import Count, NonNegative, Positive, Share
 from learner.base.actor import UnrollActor
 from learner.base.learner import BatchLearner
 from learner.base.settings import MagnetSettings
-from learner.batches import Batch, forward_over, outcomes_of, recurrence
+from learner.batches import Batch, forward_in_parts, outcomes_of, recurrence
 from learner.losses import clipped_surrogate_loss, explained_variance
 from learner.protocol import Algorithm
 from learner.returns import lambda_advantages
 
 _KL_MARGIN = 1.5  # As in Stable-Baselines3 and Spinning Up
-_STEPS_PER_PASS, _MOST_IMPORTANCE = 2048, 2.0
+_MOST_IMPORTANCE = 2.0
 
 
 class PPOSettings(MagnetSettings):
@@ -74,7 +73,8 @@ class PPOLearner(BatchLearner[PPOSettings]):
         if settings.max_lag != 0 and not is_one_step:
             # Clipped around an older policy, an update would find much of its room used up. So
             # the clip is around the present one, and weights correct the lag (Hilton et al. 2022).
-            log_probs, values = self._as_of_now(batch)
+            outputs, values = forward_in_parts(batch, policy)
+            log_probs = policy.log_probs_and_entropy(outputs, batch["actions"])[0].detach()
         importance = (log_probs - batch["log_probs"]).exp().clamp(max=_MOST_IMPORTANCE)
         advantages = lambda_advantages(
             outcomes_of(batch, policy), values, settings.gamma, settings.gae_lambda
@@ -104,16 +104,6 @@ class PPOLearner(BatchLearner[PPOSettings]):
             "approx_kl": (moved - log_ratios.detach()).sum() / count,
             "clip_fraction": (moved.abs() > settings.clip).sum() / count,
         }
-
-    @torch.no_grad()
-    def _as_of_now(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The log-probabilities [T, B] and values [T + 1, B] under the newest weights."""
-        (rows, envs), passes = batch["valid"].shape, []
-        for first in range(0, envs, width := max(1, _STEPS_PER_PASS // rows)):
-            part = {name: each[:, first : first + width] for name, each in batch.items()}
-            passes.append(forward_over(part, self.policy))
-        outputs, values = (torch.cat(parts, 1) for parts in zip(*passes, strict=True))
-        return self.policy.log_probs_and_entropy(outputs, batch["actions"])[0], values
 
 
 ALGORITHM = Algorithm(PPOSettings, PPOActor, PPOLearner)

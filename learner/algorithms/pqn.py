@@ -12,7 +12,7 @@ from actors.settings import Count, NonNegative, Positive, Share
 from learner.base.actor import UnrollActor
 from learner.base.learner import BatchLearner
 from learner.base.settings import AnnealedEpsilon, UnrollSettings
-from learner.batches import Batch, outcomes_of, recurrence
+from learner.batches import Batch, forward_in_parts, outcomes_of, recurrence
 from learner.losses import value_loss
 from learner.protocol import ActorContext, Algorithm, Packet, Setup
 from learner.returns import lambda_advantages
@@ -73,11 +73,13 @@ class PQNActor(UnrollActor):
 class PQNLearner(BatchLearner[PQNSettings]):
     def learn_from(self, batch: Batch) -> dict[str, Any]:
         policy, settings = self.policy, self.settings
-        # The values that the actors recorded stand in for a target network.
+        # The values that the actors recorded stand in for a target network. If they lag,
+        # learning takes several times as many steps, so they are computed afresh.
+        values = batch["values"] if settings.max_lag == 0 else forward_in_parts(batch, policy)[1]
         advantages = lambda_advantages(
-            outcomes_of(batch, policy), batch["values"], settings.gamma, settings.q_lambda
+            outcomes_of(batch, policy), values, settings.gamma, settings.q_lambda
         )
-        steps = {"targets": batch["values"][:-1] + advantages}
+        steps = {"targets": values[:-1] + advantages}
         metrics = self.train_in_minibatches(batch, steps, settings.minibatch_steps, settings.epochs)
         return metrics | {"epsilon": settings.epsilon(self.trained_steps)}
 

@@ -17,7 +17,7 @@ from actors.settings import Count, Positive, Share
 from learner.base.actor import ReplayActor
 from learner.base.hindsight import Hindsight
 from learner.base.learner import BatchLearner
-from learner.base.settings import NStep, UnrollLength
+from learner.base.settings import UnrollLength
 from learner.batches import Batch
 from learner.protocol import ActorContext, ReplayNeeds, Setup
 from learner.sources.replay import Place, ReplaySource
@@ -34,7 +34,6 @@ class TwinCriticSettings(Hindsight):
 
     unroll: UnrollLength = 8
     samples_per_insert: Positive | None = 128.0
-    n_step: NStep = 2
     tau: Annotated[Share, Field(gt=0)] = 0.02
     policy_every: Count = 2
     layer_norm: bool = True

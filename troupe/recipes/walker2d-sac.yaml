@@ -1,4 +1,4 @@
 # Walker2d with SAC. It needs the mujoco extra.
 env: {id: Walker2d-v5}
-algorithm: {name: sac}
+algorithm: {name: sac, n_step: 2}
 stop: {return: 3500, steps: 1e6}
