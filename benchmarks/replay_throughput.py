@@ -145,7 +145,7 @@ def report_rates(capacity, packets, policy, their_inserts, their_samples):
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("capacities", type=float, nargs="*", default=[1e6, 1e7])
+parser.add_argument("capacities", type=float, nargs="*", default=[1e6, 1e6, 1e6, 1e7])
 arguments = parser.parse_args()
 
 rllib = peer_python("rllib")
@@ -154,7 +154,7 @@ with compute_threads(1), tempfile.TemporaryDirectory() as scratch:
     report_bytes("Breakout", breakout)
     report_bytes("Enduro", record("Enduro", 60)[0])
     np.save(file := Path(scratch, "seen.npy"), observations)
-    theirs = peer_rates(rllib, RLLIB, file)
-    print("RLlib, in process, 100,000 stored: {:,.0f} inserts, {:,.0f} samples".format(*theirs))
     for capacity in arguments.capacities:
+        theirs = peer_rates(rllib, RLLIB, file)
+        print("RLlib, in process, 100,000 stored: {:,.0f} inserts, {:,.0f} samples".format(*theirs))
         report_rates(int(capacity), breakout, policy, *theirs)

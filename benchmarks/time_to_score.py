@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import median, stdev
 
 from harness import train
+from limits import costs_of, setup_of
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("words", nargs="+", help="recipes, and key=value overrides for all of them")
@@ -24,6 +25,9 @@ for recipe in [word for word in arguments.words if "=" not in word]:
             last, evaluation = result.metrics[-1], result.evaluate(arguments.episodes)
             if arguments.keep:
                 shutil.copytree(result.folder, arguments.keep / f"{recipe}-{seed}")
+        if (setup := setup_of(recipe, *overrides)).source.settings.atari:
+            step_s = costs_of(setup, seconds=2).env
+            print(f"  the emulator alone makes {result.wall_s / step_s:,.0f} steps in this time")
         seconds.append(result.wall_s)
         scores.append(evaluation["mean"])
         error = stdev(evaluation["returns"]) / arguments.episodes**0.5
