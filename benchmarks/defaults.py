@@ -60,7 +60,7 @@ def at_full_speed(env: str, theirs: dict) -> dict:
 def our_seconds(env: str, theirs: dict, seed: int) -> float:
     """Of the whole command, which confirms the score on fresh episodes."""
     algorithm, _, wrappers = TASKS[env]
-    limit_s = max(30, theirs["seconds"])
+    limit_s = max(60, theirs["seconds"])  # A run fails if it ends before its first update.
     stop = {"return": theirs["score"], "seconds": limit_s}
     words = f"env={json.dumps({'id': env, 'wrappers': wrappers})}", f"stop={json.dumps(stop)}"
     with train(f"algorithm.name={algorithm}", *words, f"seed={seed}") as run:

@@ -11,7 +11,7 @@ from replay_server.limits import cpu_count
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("algorithms", nargs="*", default=["ppo", "pqn", "apex", "dqn", "impala"])
 parser.add_argument("--env", default="Acrobot-v1")
-parser.add_argument("--seconds", type=float, default=4)
+parser.add_argument("--seconds", type=float, default=12)
 parser.add_argument("--repeats", type=int, default=3)
 arguments = parser.parse_args()
 for name in arguments.algorithms:
