@@ -16,6 +16,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -27,22 +28,28 @@ from threadpoolctl import threadpool_limits
 
 FORKS_WORKERS = sys.platform == "linux"  # The system libraries of macOS do not survive a fork.
 _PRELOADED = "cluster.ray_backend.worker", "cluster.run.training"
-_forked_early: list[tuple[socket.socket, int]] = []
+_forked_early: list[tuple[socket.socket, Any]] = []
 
 
-def fork_early() -> None:
-    """Make a copy of this process the next run's server, which then has torch already.
+@contextmanager
+def forked_early() -> Iterator[None]:
+    """A copy of this process, which has torch already, is the server of a run within the block.
 
-    Call it before any thread, GPU or env has been started.
+    Enter it before any GPU or env has been started.
     """
-    if FORKS_WORKERS and not _forked_early:
+    if FORKS_WORKERS and threading.active_count() == 1 and "ray" not in sys.modules:
         ours, theirs = socket.socketpair()
         if not (pid := os.fork()):
             ours.close()
             atexit._clear()
             _exit_after(lambda: _serve(theirs))
         theirs.close()
-        _forked_early.append((ours, pid))
+        _forked_early.append((ours, psutil.Process(pid)))
+    try:
+        yield
+    finally:
+        while _forked_early:
+            _end(*_forked_early.pop())
 
 
 @contextmanager
@@ -52,8 +59,7 @@ def fork_server(home: Path, is_fresh: bool) -> Iterator[list[str]]:
     `is_fresh` asks for a new interpreter, which loads its libraries under today's variables.
     """
     if _forked_early and not is_fresh:
-        line, pid = _forked_early.pop()
-        process: Any = psutil.Process(pid)
+        line, process = _forked_early.pop()
     else:
         line, theirs = socket.socketpair()
         with theirs:
@@ -67,10 +73,14 @@ def fork_server(home: Path, is_fresh: bool) -> Iterator[list[str]]:
         line.sendall(json.dumps([str(home), dict(os.environ)]).encode() + b"\n")
         yield [sys.executable, "-ISB", str(Path(__file__).with_name("fork_client.py")), path]
     finally:
-        _kill_children(process.pid)
-        process.kill()
-        process.wait()
-        line.close()
+        _end(line, process)
+
+
+def _end(line: socket.socket, server: Any) -> None:
+    _kill_children(server.pid)
+    with line, suppress(psutil.NoSuchProcess):
+        server.kill()
+        server.wait()
 
 
 def _receive(line: socket.socket) -> tuple[list[int], Any]:

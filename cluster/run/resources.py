@@ -107,6 +107,8 @@ def share_cores(
             if plan.learner == "overlaps" and plan.max_lag is None:
                 least = max(least, plan.copies // _MOST_PACKETS_PER_BATCH)
             envs = max(math.ceil(envs / count), min(envs, least))
+            while plan.max_lag and plan.copies % envs and envs > least:
+                envs -= 1  # Packets then add up to a batch exactly, whoever collects them.
         envs = min(envs, plan.most_per_actor)
     actors = given.actors.model_copy(update={"count": count, "envs": envs})
     return actors, given.learner.model_copy(update={"device": device, "threads": threads})

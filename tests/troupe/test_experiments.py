@@ -183,7 +183,7 @@ def test_the_batch_is_the_same_on_any_machine(cores, monkeypatch):
     monkeypatch.setattr(resources, "cpu_count", lambda: cores)
     experiment = resolved()
     actors, algorithm = experiment.actors, experiment.algorithm
-    assert actors.count * actors.envs * algorithm.unroll == algorithm.batch_steps
+    assert algorithm.batch_steps % (actors.envs * algorithm.unroll) == 0  # It is whole packets.
 
 
 @pytest.mark.parametrize("name", recipes())

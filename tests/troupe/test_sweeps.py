@@ -185,7 +185,7 @@ def test_a_bad_number_of_runs_at_once_is_refused(more, parallel, message):
         ("ppo", {"cluster.address": "serial"}, 20, 99, None, 8),
         ("ppo", {"cluster.address": "serial", "learner.threads": 3}, 20, 99, None, 2),
         ("ppo", {"cluster.address": "serial"}, 20, 1.6, None, 3),
-        ("ppo", {}, 20, 99, 1, 8),
+        ("ppo", {"algorithm.max_lag": 0}, 20, 99, 1, 8),
         ("ppo", {"actors.count": 3}, 20, 99, None, 2),
         ("ppo", {"env.index_kwarg": "reward"}, 20, 99, None, 1),
         ("impala", {}, 20, 99, 1, 4),  # Its learner works while its actors do.

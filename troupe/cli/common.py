@@ -4,7 +4,7 @@ import gc
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 
 import typer
@@ -42,13 +42,12 @@ def say(text: str) -> None:
 def running(may_start_ray: bool = False) -> Iterator[None]:
     """Load troupe, keep stdout for results, and turn failures into messages and exit statuses."""
     find_users_modules()
-    from cluster.ray_backend.fork_server import fork_early
+    from cluster.ray_backend.fork_server import forked_early
     from cluster.signals import Interrupted
 
-    if may_start_ray:
-        fork_early()
+    server = forked_early() if may_start_ray else nullcontext()
     try:
-        with reporting_errors(), redirect_stdout(sys.stderr):
+        with server, reporting_errors(), redirect_stdout(sys.stderr):
             yield
     except Interrupted as stop:
         say(f"Stopped and saved. To go on: {shlex.join(['troupe', 'resume', str(stop.path)])}")

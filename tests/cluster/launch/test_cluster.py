@@ -95,7 +95,9 @@ def test_a3c_follows_its_nodes_and_comes_home(lab):
 
     lab.cut_off("worker1")
     cut = last_metrics(run)
-    wait_until(lambda: last_metrics(run)["updates"] > cut["updates"] + 15)
+    wait_until(
+        lambda: last_metrics(run)["updates"] > cut["updates"] + 6
+    )  # Before Ray drops the node
     lab.cut_off("worker1", False)
     wait_for(run, actors=4)
     lab.lose("worker1")
@@ -210,7 +212,7 @@ def test_the_autoscaler_adds_nodes_for_our_demand_and_removes_them(tmp_path):
 
         joined = {"cluster.address": f"127.0.0.1:{lab.port}", "actors.max": 2, "out": "run"}
         joined["learner.count"] = 2
-        train = ["train", *words(tiny("impala", "Steady", 10**9, sleep_s=0.01) | joined)]
+        train = ["train", *words(tiny("impala", "Steady", 10**9, sleep_s=0.04) | joined)]
         env = lab.driver_env()
         refused = lab.troupe(*train, env=env | {"RAY_AUTH_TOKEN": "wrong"}, status=2)
         assert "ours is wrong or missing" in refused.stderr
