@@ -212,7 +212,7 @@ def test_the_autoscaler_adds_nodes_for_our_demand_and_removes_them(tmp_path):
 
         joined = {"cluster.address": f"127.0.0.1:{lab.port}", "actors.max": 2, "out": "run"}
         joined["learner.count"] = 2
-        train = ["train", *words(tiny("impala", "Steady", 10**9, sleep_s=0.04) | joined)]
+        train = ["train", *words(tiny("impala", "Steady", 10**9, sleep_s=0.01) | joined)]
         env = lab.driver_env()
         refused = lab.troupe(*train, env=env | {"RAY_AUTH_TOKEN": "wrong"}, status=2)
         assert "ours is wrong or missing" in refused.stderr
@@ -220,6 +220,9 @@ def test_the_autoscaler_adds_nodes_for_our_demand_and_removes_them(tmp_path):
         refused = subprocess.run([sys.executable, "-c", older, *train], env=env, **PIPES)
         assert (refused.returncode, "Install the same Ray" in refused.stderr) == (2, True)
         driver = lab.start(*train, env=env)
+        # One node after the other, each of which may take a minute on a busy machine
+        for key, least in ("learners", 2), ("actors", 1), ("actors", 2):
+            wait_until(lambda k=key, n=least: last_metrics(tmp_path / "run").get(k, 0) >= n)
         wait_for(tmp_path / "run", actors=2, learners=2)
         assert workers() == 3
         driver.kill()  # Even so, the demand must end.
