@@ -123,7 +123,8 @@ def learn_pong(peer: str, seconds: float) -> None:
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--works", nargs="+", choices=WORKS, default=WORKS)
-parser.add_argument("--peers", nargs="+", default=["sample_factory", "rllib", "sb3"])
+# Sample Factory's EnvPool has no build for Python 3.14.
+parser.add_argument("--peers", nargs="+", default=["rllib", "sb3"])
 parser.add_argument("--repeats", type=int, default=3)
 parser.add_argument("--seconds", type=float, default=10, help="measured for each setting")
 parser.add_argument(

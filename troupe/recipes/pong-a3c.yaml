@@ -1,4 +1,5 @@
 # Pong with A3C, on 84x84 frames and the nature network.
+# Unverified: it has reached 15. Expect 1 to 2 million timesteps, or half an hour on two cores.
 env:
   id: ALE/Pong-v5
   atari: {sticky_actions: 0}

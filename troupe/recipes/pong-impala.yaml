@@ -1,4 +1,5 @@
 # Pong with IMPALA, on 84x84 frames and the nature network.
+# Unverified: it has reached 15. Expect under a million timesteps, or 15 minutes on two cores.
 env:
   id: ALE/Pong-v5
   atari: {sticky_actions: 0}

@@ -1,4 +1,5 @@
 # Pong with PQN, on 84x84 frames and the nature network.
+# Unverified: expect about a million timesteps, or half an hour on two cores.
 env:
   id: ALE/Pong-v5
   atari: {sticky_actions: 0}
