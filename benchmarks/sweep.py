@@ -29,6 +29,7 @@ from learner.algorithms import ALGORITHMS
 from replay_server.limits import cpu_count
 from troupe.experiments import parse_overrides
 
+_REPORT_INTERVAL = "cluster.metrics.reporter._INTERVAL_S"
 SMALL_AND_LARGE = {
     "vector": ["network.hidden=[64,64]", "network.hidden=[512,512]"],
     "dict": ["network.name=small_cnn", "network.name=nature"],
@@ -65,11 +66,10 @@ def report(words: list[str], rate: float, most: float) -> None:
     print(f"{rate / most:4.0%} of {most:9,.0f}: {rate:9,.0f}  {label}", flush=True)
 
 
-@patch("cluster.metrics.reporter._INTERVAL_S", 0.05)
 def serial_run(words: list[str], seconds: float) -> Result:
     settings = parse_overrides([*words, "cluster.address=serial", "eval.episodes=0"])
     settings |= {"learner.threads": 1, "stop.seconds": seconds}
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, patch(_REPORT_INTERVAL, 0.05):
         result = Result(Path(scratch, "run"))
         with suppress(troupe.RunError):  # It has made no update.
             troupe.train(settings | {"out": str(result.folder)})
