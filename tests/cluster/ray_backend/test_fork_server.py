@@ -1,5 +1,7 @@
 """A private Ray's workers are forks, and must behave as processes of their own would."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -44,3 +46,15 @@ def make():
     result = command(tmp_path, "train", *words(settings))
     assert result.returncode == 0, result.stderr
     assert "This env has 777 {1}" in result.stderr
+
+
+def test_an_early_fork_never_outlasts_its_command():
+    """A later run in the same process would get a copy of whatever that has become."""
+    code = """
+import psutil
+from cluster.ray_backend.fork_server import forked_early
+with forked_early():
+    print(len(psutil.Process().children()))
+print(len(psutil.Process().children()))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1\n0\n"
