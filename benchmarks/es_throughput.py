@@ -23,6 +23,7 @@ print(steps / (time.perf_counter() - started))
 # One process per core, each without Ray, which spares EvoTorch all communication.
 EVOTORCH = """
 import logging, sys, time, torch
+torch.jit.script = lambda function: function  # EvoTorch still uses it, and torch has dropped it.
 from evotorch.algorithms import PGPE
 from evotorch.neuroevolution import VecGymNE
 logging.disable()
