@@ -5,6 +5,7 @@ When the driver ends, however it does, the server ends the workers and deletes R
 """
 
 import atexit
+import ctypes
 import gc
 import importlib
 import json
@@ -27,6 +28,7 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 FORKS_WORKERS = sys.platform == "linux"  # The system libraries of macOS do not survive a fork.
+_PR_SET_PDEATHSIG = 1
 _PRELOADED = "cluster.ray_backend.worker", "cluster.run.training"
 _forked_early: list[tuple[socket.socket, Any]] = []
 
@@ -130,6 +132,7 @@ def _work(client: socket.socket) -> None:
     """The raylet would have done the same for a process of its own."""
     os.setpgid(0, 0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # None outlives a killed server.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     with client:

@@ -5,7 +5,17 @@ import sys
 from pathlib import Path
 
 import psutil
-from helpers import command, finish, last_metrics, start, tiny, wait_for_updates, wait_until, words
+from helpers import (
+    command,
+    finish,
+    is_running,
+    last_metrics,
+    start,
+    tiny,
+    wait_for_updates,
+    wait_until,
+    words,
+)
 
 ON_RAY = {"cluster.address": "local", "actors.count": 1, "out": "run"}
 
@@ -22,8 +32,9 @@ def test_an_actor_is_replaced_even_after_the_fork_server_has_died(tmp_path):
         (worker,) = workers(process)
         server = worker.parent()
         assert server.ppid() == process.pid and server.name() != "raylet"
+        forks = server.children()
         server.kill()
-        worker.kill()
+        wait_until(lambda: not any(map(is_running, forks)))
         wait_until(lambda: last_metrics("run")["actor_restarts"])
         updates = last_metrics("run")["updates"]
         wait_until(lambda: last_metrics("run")["updates"] > updates + 2)
