@@ -106,9 +106,10 @@ class Unroller:
                 # Nothing is learned from a terminal observation, so that one may be anything.
                 floats[terminated[t]] = 0.0
                 require_finite(floats, "observation", self._lengths)
-            played = self._lengths.copy()
             self.playing = ~(ended := terminated[t] | truncated[t])
             self._ended = over = ended.nonzero()[0] if ended.any() else None
+            if self._stagger and not self._stagger.is_over:
+                truncated[t] |= self._cut_short(self._stagger.cuts(self._lengths, ended, length))
             if over is not None:
                 scores, lengths = self._scores[over].tolist(), self._lengths[over].tolist()
                 episodes += map(
@@ -116,8 +117,6 @@ class Unroller:
                 )
                 players += over.tolist()
                 self._scores[over] = self._lengths[over] = 0
-            if self._stagger and not self._stagger.is_over:
-                truncated[t] |= self._cut_short(self._stagger.cuts(played, ended, length))
             if self._lives is not None:
                 before, self._lives = self._lives, envs.lives()
                 terminated[t] |= (self._lives < before) & valid[t]

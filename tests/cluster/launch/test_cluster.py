@@ -95,9 +95,8 @@ def test_a3c_follows_its_nodes_and_comes_home(lab):
 
     lab.cut_off("worker1")
     cut = last_metrics(run)
-    wait_until(
-        lambda: last_metrics(run)["updates"] > cut["updates"] + 6
-    )  # Before Ray drops the node
+    # Few enough that Ray does not drop the node meanwhile
+    wait_until(lambda: last_metrics(run)["updates"] > cut["updates"] + 6)
     lab.cut_off("worker1", False)
     wait_for(run, actors=4)
     lab.lose("worker1")
